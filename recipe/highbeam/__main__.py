@@ -1,0 +1,3 @@
+from highbeam.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""A small Sisyphus-compatible manager."""

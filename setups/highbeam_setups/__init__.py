@@ -1,0 +1,1 @@
+"""Reusable experiment parts: network builders, corpora and pipelines."""
