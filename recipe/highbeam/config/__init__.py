@@ -1,0 +1,6 @@
+"""Config files: loading them, and generating them from plain values. Nothing here imports TensorFlow on import."""
+
+from highbeam.config.loaded import Config
+from highbeam.config.loading import load_config
+
+__all__ = ["Config", "load_config"]

@@ -1,0 +1,94 @@
+"""A loaded config: its settings, and the network of each epoch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from highbeam.config.failures import blaming
+from highbeam.errors import HighbeamError, suggest
+from highbeam.returnn.extern_data import extern_data_of
+from highbeam.returnn.pretrain import Pretraining, with_epoch_values
+
+if TYPE_CHECKING:
+    from highbeam.model import Model
+
+
+class Config(Mapping[str, Any]):
+    """The top-level names of a config file. Make one with `load_config`."""
+
+    def __init__(self, path: Path, namespace: Mapping[str, Any]) -> None:
+        self.path = path
+        self._values = {name: value for name, value in namespace.items() if name != "config" and name[:2] != "__"}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def require(self, name: str) -> Any:
+        """The value of `name`, or an error that names this file."""
+        if self.get(name) is None:
+            raise HighbeamError(f"{self.path}: {name!r} is not set. {suggest(name, self.keys() - {name})}")
+        return self[name]
+
+    @cached_property
+    def extern_data(self) -> dict[str, dict[str, Any]]:
+        """The inputs and targets, also where the file gives them as `num_inputs` and `num_outputs`."""
+        with blaming(self.path):
+            return extern_data_of(self)
+
+    @property
+    def pretrain_epochs(self) -> int:
+        """How many of the first epochs follow `pretrain`."""
+        return len(self._pretraining.networks)
+
+    def network(self, epoch: int | None = None) -> dict[str, Any]:
+        """The layers in force at `epoch`, counted from 1. Without an epoch: the final ones."""
+        return {name: layer for name, layer in self._stage(epoch).items() if not name.startswith("#")}
+
+    def epoch_overrides(self, epoch: int) -> dict[str, Any]:
+        """The settings that this epoch's network replaces through its `#config` entry."""
+        return dict(self._stage(epoch).get("#config", {}))
+
+    def copy_param_mode(self, epoch: int) -> str:
+        """What becomes of a parameter whose shape changes as `epoch` starts: "ifpossible", "subset" or "reset"."""
+        default = self._pretraining.copy_param_mode if epoch <= self.pretrain_epochs else None
+        return self._stage(epoch).get("#copy_param_mode", default) or "ifpossible"
+
+    def make_model(self, epoch: int | None = None, task: str | None = None) -> Model:
+        """A model with fresh weights. `task` defaults to the one that the file was loaded for."""
+        from highbeam.model import Model
+
+        with blaming(self.path):
+            return Model(
+                self.network(epoch),
+                self.extern_data,
+                seed=self.get("random_seed", 1),
+                task=task or self["task"],
+                debug_print_layer_output_template=self.get("debug_print_layer_output_template", True),
+                debug_print_layer_output_shape=self.get("debug_print_layer_output_shape", False),
+            )
+
+    @cached_property
+    def _pretraining(self) -> Pretraining:
+        with blaming(self.path):
+            return Pretraining.from_settings(self)
+
+    def _stage(self, epoch: int | None) -> dict[str, Any]:
+        with blaming(self.path):
+            if epoch is not None and epoch <= self.pretrain_epochs:
+                return with_epoch_values(self._pretraining.networks[epoch - 1], epoch)
+            if self.get("get_network"):
+                network = self["get_network"](epoch=epoch or self.get("num_epochs", 1))
+            else:
+                network = self.require("network")
+            if not isinstance(network, dict) or not network:
+                raise HighbeamError(f"the network must be a dict from layer names to layers, not {network!r:.80}.")
+            return with_epoch_values(network, self.pretrain_epochs) if self.get("pretrain") else network

@@ -1,0 +1,30 @@
+"""Running a config file."""
+
+import contextlib
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from highbeam.config.failures import blaming
+from highbeam.config.loaded import Config
+from highbeam.errors import HighbeamError
+from highbeam.files import StrPath, read_lines
+from highbeam.returnn.config_object import config_namespace
+
+
+def load_config(path: StrPath, task: str = "train", overrides: Mapping[str, Any] | None = None) -> Config:
+    """Run a Python config file. `task` and `overrides` are visible while it runs, and win over what it assigns."""
+    source = "\n".join(read_lines(path))
+    if source.lstrip().startswith("{"):
+        raise HighbeamError(
+            f"{path}: this is JSON, but a config is a Python file with lines such as `network = {{...}}`."
+        )
+    file = Path(path).absolute()
+    forced = {"task": task, **(overrides or {})}
+    namespace = config_namespace(file, forced)
+    # What a config prints must not end up among the results that a command writes to standard output.
+    with blaming(file), contextlib.redirect_stdout(sys.stderr):
+        exec(compile(source, file, "exec", dont_inherit=True), namespace)
+    namespace.update(forced)
+    return Config(file, namespace)

@@ -1,0 +1,1 @@
+"""Everything that exists only for RETURNN's files: its config conventions, callbacks, checkpoints and datasets."""
