@@ -1,0 +1,1 @@
+"""Corpora, vocabularies, audio features and datasets. Nothing here imports TensorFlow."""

@@ -1,0 +1,110 @@
+"""Our corpus format: JSON lines, a header and then one utterance per line."""
+
+import gzip
+import json
+import os
+from array import array
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from highbeam.data.formats import Format
+from highbeam.errors import HighbeamError, suggest
+from highbeam.files import StrPath, atomic_path, read_lines
+
+CORPUS_FORMAT = Format("corpus", 1)
+
+
+class Utterance(NamedTuple):
+    """One example: a target text, and an input that is text, audio or nothing."""
+
+    id: str
+    text: str
+    alternatives: tuple[str, ...] = ()  # further correct targets
+    source: str | None = None  # input text
+    audio: str | None = None  # path of a recording, or of the zip file that holds `member`
+    start: float | None = None  # seconds into the recording
+    end: float | None = None
+    speaker: str | None = None
+    channel: int | None = None  # counted from 0; None averages the channels
+    member: str | None = None
+    command: str | None = None  # a shell command that prints the recording, in place of `audio`
+    speed: float = 1.0  # played this many times faster
+
+
+def read_corpus(path: StrPath) -> list[Utterance]:
+    """All utterances of a corpus file."""
+    return list(stream_corpus(path))
+
+
+def stream_corpus(path: StrPath) -> Iterator[Utterance]:
+    """The utterances of a corpus file, one at a time."""
+    lines = read_lines(path)
+    CORPUS_FORMAT.parse(next(lines, ""), path)
+    for number, line in enumerate(lines, start=2):
+        if line.strip():
+            try:
+                yield _parse(line)
+            except (ValueError, RecursionError) as error:
+                raise HighbeamError(f"{path}, line {number}: {error}") from None
+
+
+def write_corpus(path: StrPath, utterances: Iterable[Utterance]) -> int:
+    """Write a corpus file atomically, and return the number of utterances. Ids must be unique."""
+    opener = gzip.open if os.fspath(path).endswith(".gz") else open
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    id_hashes = array("q")  # a tenth of the memory that a set of the ids would take
+    with atomic_path(path) as draft:
+        with opener(draft, "wt", encoding="utf-8") as file:
+            file.write(encode(CORPUS_FORMAT.header) + "\n")
+            for utterance in utterances:
+                _check_id(utterance.id)
+                id_hashes.append(hash(utterance.id))
+                fields = zip(Utterance._fields, utterance, _OMITTED, strict=True)
+                file.write(encode({name: value for name, value, omitted in fields if value != omitted}) + "\n")
+        _refuse_repeated_ids(draft, np.frombuffer(id_hashes, np.int64))
+    return len(id_hashes)
+
+
+_OMITTED = tuple(Utterance._field_defaults.get(name) for name in Utterance._fields)
+_JSON_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("id", "text"), (str,)),
+    **dict.fromkeys(("source", "audio", "speaker", "member", "command"), (str, type(None))),
+    **dict.fromkeys(("start", "end"), (float, int, type(None))),
+    "alternatives": (list,),
+    "channel": (int, type(None)),
+    "speed": (float, int),
+}
+
+
+def _parse(line: str) -> Utterance:
+    fields = json.loads(line)
+    if not isinstance(fields, dict) or "id" not in fields or "text" not in fields:
+        raise ValueError("expected an object with 'id' and 'text'.")
+    for name, value in fields.items():
+        if name not in _JSON_TYPES:
+            raise ValueError(f"unknown field {name!r}. {suggest(name, _JSON_TYPES)}")
+        if type(value) not in _JSON_TYPES[name]:
+            raise ValueError(f"{name!r} must be a {_JSON_TYPES[name][0].__name__}, not {value!r}.")
+    if "alternatives" in fields:
+        fields["alternatives"] = tuple(fields["alternatives"])
+    return Utterance(**fields)
+
+
+def _check_id(name: str) -> None:
+    if not name or name != name.strip() or not name.isprintable():
+        raise HighbeamError(f"The id {name!r} is empty, has a space at one end, or holds a control character.")
+
+
+def _refuse_repeated_ids(path: StrPath, id_hashes: np.ndarray) -> None:
+    id_hashes.sort()
+    suspects = set(id_hashes[1:][id_hashes[1:] == id_hashes[:-1]].tolist())
+    if not suspects:
+        return
+    seen = set()
+    for utterance in stream_corpus(path):
+        if hash(utterance.id) in suspects:
+            if utterance.id in seen:
+                raise HighbeamError(f"The id {utterance.id!r} occurs more than once in the corpus.")
+            seen.add(utterance.id)
