@@ -4,7 +4,8 @@ import gzip
 import json
 import os
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +25,13 @@ class Utterance(NamedTuple):
     alternatives: tuple[str, ...] = ()  # further correct targets
     source: str | None = None  # input text
     audio: str | None = None  # path of a recording, or of the zip file that holds `member`
-    start: float | None = None  # seconds into the recording
+    start: float | None = None  # seconds into the recording, before `speed` applies
     end: float | None = None
     speaker: str | None = None
     channel: int | None = None  # counted from 0; None averages the channels
     member: str | None = None
-    command: str | None = None  # a shell command that prints the recording, in place of `audio`
+    sample_rate: int | None = None  # the rate that the recording is said to have; another is an error
+    resampled_to: int | None = None  # a rate to pass through before any other processing
     speed: float = 1.0  # played this many times faster
 
 
@@ -38,16 +40,27 @@ def read_corpus(path: StrPath) -> list[Utterance]:
     return list(stream_corpus(path))
 
 
-def stream_corpus(path: StrPath) -> Iterator[Utterance]:
-    """The utterances of a corpus file, one at a time."""
-    lines = read_lines(path)
-    CORPUS_FORMAT.parse(next(lines, ""), path)
-    for number, line in enumerate(lines, start=2):
-        if line.strip():
-            try:
-                yield _parse(line)
-            except (ValueError, RecursionError) as error:
-                raise HighbeamError(f"{path}, line {number}: {error}") from None
+def stream_corpus(path: StrPath, start: int = 0, stop: int | None = None, step: int = 1) -> Iterator[Utterance]:
+    """The utterances of a corpus file, or a slice of them, one at a time."""
+    for number, line in islice(_utterance_lines(path), start, stop, step):
+        try:
+            yield _parse(line)
+        except (ValueError, RecursionError) as error:
+            raise HighbeamError(f"{path}, line {number}: {error}") from None
+
+
+def count_utterances(path: StrPath) -> int:
+    return sum(1 for _ in _utterance_lines(path))
+
+
+def corpus_texts(path: StrPath, sides: Sequence[str]) -> Iterator[str]:
+    """The `text`, the `source` or both of each utterance."""
+    for utterance in stream_corpus(path):
+        for side in sides:
+            text = getattr(utterance, side)
+            if text is None:
+                raise HighbeamError(f"{path}: utterance {utterance.id!r} has no {side} text.")
+            yield text
 
 
 def write_corpus(path: StrPath, utterances: Iterable[Utterance]) -> int:
@@ -70,12 +83,18 @@ def write_corpus(path: StrPath, utterances: Iterable[Utterance]) -> int:
 _OMITTED = tuple(Utterance._field_defaults.get(name) for name in Utterance._fields)
 _JSON_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("id", "text"), (str,)),
-    **dict.fromkeys(("source", "audio", "speaker", "member", "command"), (str, type(None))),
+    **dict.fromkeys(("source", "audio", "speaker", "member"), (str, type(None))),
     **dict.fromkeys(("start", "end"), (float, int, type(None))),
+    **dict.fromkeys(("channel", "sample_rate", "resampled_to"), (int, type(None))),
     "alternatives": (list,),
-    "channel": (int, type(None)),
     "speed": (float, int),
 }
+
+
+def _utterance_lines(path: StrPath) -> Iterator[tuple[int, str]]:
+    lines = read_lines(path)
+    CORPUS_FORMAT.parse(next(lines, ""), path)
+    return (numbered for numbered in enumerate(lines, start=2) if numbered[1].strip())
 
 
 def _parse(line: str) -> Utterance:
@@ -86,7 +105,7 @@ def _parse(line: str) -> Utterance:
         if name not in _JSON_TYPES:
             raise ValueError(f"unknown field {name!r}. {suggest(name, _JSON_TYPES)}")
         if type(value) not in _JSON_TYPES[name]:
-            raise ValueError(f"{name!r} must be a {_JSON_TYPES[name][0].__name__}, not {value!r}.")
+            raise ValueError(f"{name!r} must be of type {_JSON_TYPES[name][0].__name__}, not {value!r}.")
     if "alternatives" in fields:
         fields["alternatives"] = tuple(fields["alternatives"])
     return Utterance(**fields)

@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from highbeam.data.hdf import HDFDataset
+from highbeam.data.hdf import INPUT_KEY, HDFDataset
 from highbeam.errors import HighbeamError, suggest
 
 # Options that RETURNN sets on a dataset, although they concern the order of batches and not the data.
@@ -56,18 +56,76 @@ class MemoryDataset:
         return {key: arrays[index] for key, arrays in self._arrays.items()}
 
 
+class JoinedDataset:
+    """Keys from several datasets, matched by id: `{key: (dataset, its key)}`. `ids` selects and orders sequences."""
+
+    def __init__(self, sources: Mapping[str, tuple[Dataset, str]], ids: Sequence[str]) -> None:
+        self.ids = ids
+        self.keys = tuple(sources)
+        self._sources = sources
+        self._positions: dict[Dataset, Sequence[int]] = {}
+        for key, (dataset, inner_key) in sources.items():
+            if inner_key not in dataset.keys:
+                raise HighbeamError(
+                    f"The dataset for {key!r} has no key {inner_key!r}. {suggest(inner_key, dataset.keys)}"
+                )
+            if dataset not in self._positions:
+                self._positions[dataset] = _positions(ids, dataset.ids, key)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def lengths(self, key: str) -> np.ndarray | None:
+        dataset, inner_key = self._sources[key]
+        lengths = dataset.lengths(inner_key)
+        return None if lengths is None else lengths[np.asarray(self._positions[dataset], np.int64)]
+
+    def __getitem__(self, index: int) -> dict[str, np.ndarray]:
+        read = {dataset: dataset[positions[index]] for dataset, positions in self._positions.items()}
+        return {key: read[dataset][inner_key] for key, (dataset, inner_key) in self._sources.items()}
+
+
+def _positions(wanted: Sequence[str], available: Sequence[str], key: str) -> Sequence[int]:
+    if wanted == available:
+        return range(len(wanted))
+    positions = {name: position for position, name in enumerate(available)}
+    try:
+        return [positions[name] for name in wanted]
+    except KeyError as error:
+        raise HighbeamError(f"The dataset for {key!r} has no sequence {error}.") from None
+
+
+def join_datasets(
+    datasets: Mapping[str, Dataset], data_map: Mapping[str, Sequence[str]], leader: str | None = None
+) -> JoinedDataset:
+    """RETURNN's MetaDataset. The sequences are those of `leader`, by default the dataset that supplies `data`."""
+    if not data_map:
+        raise HighbeamError("MetaDataset needs a 'data_map' from each key to (dataset name, its key).")
+    leader = leader or data_map.get(INPUT_KEY, next(iter(data_map.values())))[0]
+    for name in (leader, *(name for name, _ in data_map.values())):
+        if name not in datasets:
+            raise HighbeamError(f"MetaDataset has no dataset {name!r}. {suggest(name, datasets)}")
+    sources = {key: (datasets[name], inner_key) for key, (name, inner_key) in data_map.items()}
+    return JoinedDataset(sources, datasets[leader].ids)
+
+
+_OPTIONS = {"HDFDataset": ("files",), "MetaDataset": ("datasets", "data_map", "seq_order_control_dataset")}
+
+
 def open_dataset(spec: Dataset | Mapping[str, Any]) -> Dataset:
-    """Open `{"class": "HDFDataset", "files": [...]}`. A dataset is returned as it is."""
+    """Open `{"class": "HDFDataset", "files": [...]}` or a MetaDataset of those. A dataset is returned as it is."""
     if not isinstance(spec, Mapping):
-        if isinstance(spec, type) or not hasattr(spec, "lengths"):
+        if not hasattr(spec, "lengths"):
             raise HighbeamError(f"Expected a dataset such as {{'class': 'HDFDataset', 'files': [...]}}, not {spec!r}.")
         return spec
-    if spec.get("class") != "HDFDataset":
-        raise HighbeamError(
-            f"Unknown dataset class {spec.get('class')!r}. {suggest(spec.get('class'), ['HDFDataset'])}"
-        )
-    valid = ("class", "files", *ORDER_OPTIONS)
+    name = spec.get("class")
+    if name not in _OPTIONS:
+        raise HighbeamError(f"Unknown dataset class {name!r}. {suggest(name, _OPTIONS)}")
+    valid = ("class", *_OPTIONS[name], *ORDER_OPTIONS)
     for option in spec:
         if option not in valid:
-            raise HighbeamError(f"HDFDataset has no option {option!r}. {suggest(option, valid)}")
-    return HDFDataset(spec.get("files", ()))
+            raise HighbeamError(f"{name} has no option {option!r}. {suggest(option, valid)}")
+    if name == "HDFDataset":
+        return HDFDataset(spec.get("files", ()))
+    parts = {part: open_dataset(inner) for part, inner in spec.get("datasets", {}).items()}
+    return join_datasets(parts, spec.get("data_map", {}), spec.get("seq_order_control_dataset"))

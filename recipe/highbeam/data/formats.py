@@ -30,15 +30,24 @@ class Format:
 
     def parse(self, text: str, path: StrPath) -> dict[str, Any]:
         """The fields of a JSON object in this format, without the header."""
-        try:
-            fields = json.loads(text)
-        except (ValueError, RecursionError):
-            fields = None
-        self.check(fields if isinstance(fields, dict) else {}, path)
+        fields = _json_object(text)
+        self.check(fields, path)
         return {name: value for name, value in fields.items() if name not in self.header}
+
+    def describes(self, path: StrPath) -> bool:
+        """Whether a JSON file claims to be of this kind, in any version."""
+        return _json_object("\n".join(read_lines(path))).get("format") == self.header["format"]
 
     def read(self, path: StrPath) -> dict[str, Any]:
         return self.parse("\n".join(read_lines(path)), path)
 
     def write(self, path: StrPath, fields: Mapping[str, Any]) -> None:
         write_text(path, json.dumps({**self.header, **fields}, ensure_ascii=False, indent=1) + "\n")
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -39,7 +39,10 @@ class HDFDataset:
         paths = [files] if isinstance(files, str | os.PathLike) else list(files)
         if not paths:
             raise HighbeamError("HDFDataset needs at least one file in 'files'.")
-        self._files = [_File(path, _PRELOADED_BYTES // len(paths)) for path in paths]
+        opened = [_File(path, _PRELOADED_BYTES // len(paths)) for path in paths]
+        self._files = [file for file in opened if file.count]
+        if not self._files:
+            raise HighbeamError(f"{', '.join(map(str, paths))}: there are no sequences.")
         self._starts = [0, *accumulate(file.count for file in self._files)]
         first = self._files[0]
         for file in self._files[1:]:
@@ -97,14 +100,16 @@ class _File:
     def _read_layout(self, file: h5py.File, preloaded_bytes: int) -> None:
         if "format" in file.attrs:
             HDF_FORMAT.check(file.attrs, self.path)
+        self.count = len(file["seqTags"])
+        if not self.count:  # a corpus may have fewer utterances than shards
+            return
         self.without_time = frozenset(file.attrs.get("without_time", ()))
         stored = {INPUT_KEY: file["inputs"]} if "inputs" in file else {}
         stored.update(sorted(file.get("targets/data", {}).items()))
         lengths = file["seqLengths"][...]
         if lengths.ndim == 1:
             lengths = np.repeat(lengths[:, None], len(stored), axis=1)
-        self.count = len(lengths)
-        if not stored or lengths.shape[1] < len(stored) or len(file["seqTags"]) != self.count:
+        if not stored or lengths.shape[1] < len(stored) or len(lengths) != self.count:
             raise HighbeamError(f"{self.path}: seqLengths {lengths.shape} does not fit seqTags and {list(stored)}.")
 
         preload = sum(data.nbytes for data in stored.values()) <= preloaded_bytes
@@ -181,9 +186,8 @@ def write_hdf(
             if len(pending_ids) == _BLOCK_SEQUENCES:
                 _move_ids(pending_ids, ids)
         _move_ids(pending_ids, ids)
-        if not spools:
-            raise HighbeamError(f"{path}: there are no sequences to write.")
-        _write_layout(file, spools, label_counts)
+        if spools:
+            _write_layout(file, spools, label_counts)
         file.attrs.update(HDF_FORMAT.header, without_time=np.array(without_time, h5py.string_dtype()))
         return len(ids)
 
