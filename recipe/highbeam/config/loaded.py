@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 class Config(Mapping[str, Any]):
     """The top-level names of a config file. Make one with `load_config`."""
 
-    def __init__(self, path: Path, namespace: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
         self.path = path
-        self._values = {name: value for name, value in namespace.items() if name != "config" and name[:2] != "__"}
+        self._values = dict(settings)
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]

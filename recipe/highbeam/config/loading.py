@@ -26,5 +26,8 @@ def load_config(path: StrPath, task: str = "train", overrides: Mapping[str, Any]
     # What a config prints must not end up among the results that a command writes to standard output.
     with blaming(file), contextlib.redirect_stdout(sys.stderr):
         exec(compile(source, file, "exec", dont_inherit=True), namespace)
-    namespace.update(forced)
-    return Config(file, namespace)
+    # A generated file lists the names that only its callbacks use, lest a constant be taken for a setting.
+    helpers = {"config", *namespace.get("__helpers__", ())}
+    namespace.update({name: value for name, value in forced.items() if name not in helpers})
+    settings = {name: value for name, value in namespace.items() if name not in helpers and not name.startswith("__")}
+    return Config(file, settings | forced)
