@@ -1,0 +1,124 @@
+"""Training, and choosing or averaging its checkpoints."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from highbeam.errors import HighbeamError
+from highbeam_sis.api import Job, Task, tk
+
+_PREFIX = "models/epoch"
+
+
+class TrainJob(Job):
+    """Runs what `highbeam train` runs, for `num_epochs`. It resumes exactly after any interruption.
+
+    `out_checkpoints[epoch]` is available as soon as it is written. With `keep_epochs` there are only those and the
+    last, and other checkpoints are removed unless they are among the best.
+    """
+
+    def __init__(
+        self,
+        config: tk.Path,
+        num_epochs: int,
+        *,
+        keep_epochs: Iterable[int] | None = None,
+        rqmt: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(num_epochs, int) or num_epochs < 1:
+            raise HighbeamError(f"TrainJob: num_epochs must be a whole number from 1, not {num_epochs!r}.")
+        epochs = range(1, num_epochs + 1)
+        kept = sorted({*(epochs if keep_epochs is None else keep_epochs), num_epochs})
+        if unknown := [epoch for epoch in kept if epoch not in epochs]:
+            raise HighbeamError(f"TrainJob: keep_epochs has {unknown}, but the epochs are 1 to {num_epochs}.")
+        self.config = config
+        self.num_epochs = num_epochs
+
+        self.out_model_dir = self.output_path("models", directory=True)
+        self.out_checkpoints = {epoch: self.output_path(f"{_PREFIX}.{epoch:03}") for epoch in kept}
+        self.out_scores = self.output_path(f"{_PREFIX}.scores.json")
+        self.out_tensorboard = self.output_path(f"{_PREFIX}.tensorboard")
+
+        self.rqmt = {"cpu": 4, "mem": 4, "time": 4, **(rqmt or {})}
+
+    @classmethod
+    def hash(cls, parsed_args: dict[str, Any]) -> str:
+        return super().hash({name: parsed_args[name] for name in ("config", "num_epochs")})
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", rqmt=self.rqmt)
+
+    def run(self) -> None:
+        from highbeam.config import load_config
+        from highbeam.training.trainer import train
+
+        overrides = {"model": self._prefix(), "tf_log_dir": None, "num_epochs": self.num_epochs}
+        train(load_config(self.config.get_path(), overrides=overrides), keep_epochs=self.out_checkpoints.keys())
+
+    def path_available(self, path: tk.Path) -> bool:
+        if path.path.removeprefix(f"{_PREFIX}.").isdigit():
+            return os.path.isdir(path.get_path())
+        return super().path_available(path)
+
+    def completed_fraction(self) -> float:
+        from highbeam.training.checkpoints import CheckpointStore
+
+        return (
+            max((stored.epochs_done for stored in CheckpointStore(self._prefix()).stored()), default=0)
+            / self.num_epochs
+        )
+
+    def _prefix(self) -> str:
+        return os.path.join(self.out_model_dir.get_path(), os.path.basename(_PREFIX))
+
+
+class BestCheckpointJob(Job):
+    """The checkpoint with the lowest score `key` (by default the main dev score), or the next by `rank`."""
+
+    def __init__(self, model_dir: tk.Path, scores: tk.Path, key: str | None = None, rank: int = 0) -> None:
+        self.model_dir = model_dir
+        self.scores = scores
+        self.key = key
+        self.rank = rank
+
+        self.out_checkpoint = self.output_path("checkpoint")
+        self.out_epoch = self.output_var("epoch")
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", mini_task=True)
+
+    def run(self) -> None:
+        from highbeam.training.checkpoints import CheckpointStore, read_weights, write_weights
+        from highbeam.training.scores import best_epoch, read_scores
+
+        epoch = best_epoch(read_scores(self.scores.get_path()), self.key, self.rank)
+        path = CheckpointStore(os.path.join(self.model_dir.get_path(), os.path.basename(_PREFIX))).epoch_path(epoch)
+        if not path.exists():
+            raise HighbeamError(f"Epoch {epoch} has rank {self.rank}, but {path} was not kept. Raise keep_best_n.")
+        self.out_epoch.set(epoch)
+        write_weights(self.out_checkpoint.get_path(), read_weights(path))
+
+
+class AverageCheckpointsJob(Job):
+    """A checkpoint whose weights are the mean of the given ones."""
+
+    def __init__(self, checkpoints: Sequence[tk.Path]) -> None:
+        if not checkpoints:
+            raise HighbeamError("AverageCheckpointsJob needs at least one checkpoint.")
+        self.checkpoints = checkpoints
+
+        self.out_checkpoint = self.output_path("checkpoint")
+
+        self.rqmt = {"cpu": 1, "mem": 4, "time": 0.5}
+
+    @classmethod
+    def hash(cls, parsed_args: dict[str, Any]) -> str:
+        return super().hash({"checkpoints": list(parsed_args["checkpoints"])})
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", rqmt=self.rqmt)
+
+    def run(self) -> None:
+        from highbeam.training.checkpoints import average_weights, write_weights
+
+        write_weights(self.out_checkpoint.get_path(), average_weights([path.get_path() for path in self.checkpoints]))

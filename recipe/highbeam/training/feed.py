@@ -1,0 +1,95 @@
+"""One dataset of a config as a stream of padded batches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from highbeam.batch import Batch
+from highbeam.data.batching import BatchLimits, Costs, PlannedBatch, choose_shapes, per_key, prefetch
+from highbeam.data.dataset import open_dataset
+from highbeam.errors import HighbeamError, suggest
+from highbeam.training.examples import Check, Examples, check_order
+from highbeam.training.options import TrainOptions
+
+_COMPILE_SECONDS = {"train": 10.0, "score": 4.0}
+_USES_OF_A_PARAMETER = {"train": 3, "score": 1}  # a gradient costs twice as much as the forward pass
+
+
+@dataclass(frozen=True)
+class Consumer:
+    """What a feed needs to know of the model that reads it."""
+
+    keys: Sequence[str]
+    check: Check
+    parameter_count: int
+    epochs: int  # for how long it stays the same
+
+
+class Feed:
+    """Only the data that is trained on is shuffled, split into sub-epochs and limited in length."""
+
+    def __init__(self, spec: Any, options: TrainOptions, consumer: Consumer, training: bool) -> None:
+        dataset = open_dataset(spec)
+        examples = Examples.whole(dataset, consumer.keys)
+        if not len(examples):
+            raise HighbeamError("there are no sequences.")
+        _check_limit_keys(options, dataset.keys)
+        if options.chunking:
+            examples = examples.chunked(options.chunking, options.min_chunk_size)
+        self._unfiltered = len(examples)
+        self._order, self._partition_epoch = "default", 1
+        if training:
+            examples = examples.within(options.min_seq_length, options.max_seq_length)
+            self._order = check_order(_dataset_option(spec, "seq_ordering") or options.batching)
+            self._partition_epoch = _dataset_option(spec, "partition_epoch") or 1
+            if not len(examples):
+                raise HighbeamError(f"max_seq_length and min_seq_length leave none of {self._unfiltered} sequences.")
+            if self._partition_epoch not in range(1, len(examples) + 1):
+                raise HighbeamError(
+                    f"partition_epoch must be a whole number from 1 to {len(examples)}, not {self._partition_epoch!r}."
+                )
+        self._examples, self._check, self._seed = examples, consumer.check, options.random_seed
+
+        use = "train" if training else "score"
+        passes = consumer.epochs / self._partition_epoch
+        frame_seconds = Costs.frame_seconds(consumer.parameter_count, _USES_OF_A_PARAMETER[use] * passes)
+        costs = Costs(frame_seconds, _COMPILE_SECONDS[use], options.max_batch_shapes)
+        if not options.max_seqs and not per_key(options.batch_size, examples.lengths):
+            raise HighbeamError("batch_size limits no key with a time axis that the network reads. Set max_seqs.")
+        limits = BatchLimits(options.max_seqs, options.batch_size)
+        self._buckets = choose_shapes(examples.lengths, len(examples), limits, costs)
+
+    def plan(self, epoch: int) -> list[PlannedBatch]:
+        return self._buckets.batches(self._examples.order(self._order, self._seed, epoch, self._partition_epoch))
+
+    def load(self, plan: Sequence[PlannedBatch], epoch: int) -> Iterator[tuple[Batch, list[str]]]:
+        if set_epoch := getattr(self._examples.dataset, "set_epoch", None):
+            set_epoch(epoch)
+        return prefetch(lambda planned: self._examples.load(planned, self._check), plan)
+
+    def describe(self) -> str:
+        examples, shapes = self._examples, self._buckets.shapes
+        text = f"{len(examples)} {'chunks' if examples.starts else 'sequences'}"
+        if len(examples) < self._unfiltered:
+            text += f" ({self._unfiltered - len(examples)} more are left out for their length)"
+        listed = ", ".join("x".join(map(str, [shape.rows, *shape.frames.values()])) for shape in shapes)
+        text += f" in batches of {listed} ({' x '.join(['rows', *examples.lengths])})"
+        if examples.lengths:
+            padded = np.array([sum(shape.frames.values()) for shape in shapes])[self._buckets.assignment].sum()
+            text += f", {1 - sum(values.sum() for values in examples.lengths.values()) / padded:.0%} padding"
+        return text
+
+
+def _dataset_option(spec: Any, name: str) -> Any:
+    return spec.get(name) if isinstance(spec, Mapping) else getattr(spec, name, None)
+
+
+def _check_limit_keys(options: TrainOptions, keys: Sequence[str]) -> None:
+    limits = {name: getattr(options, name) for name in ("batch_size", "max_seq_length", "min_seq_length")}
+    limits["chunking"] = options.chunking and options.chunking.size
+    for name, limit in limits.items():
+        for key in limit if isinstance(limit, Mapping) else ():
+            if key not in keys:
+                raise HighbeamError(f"{name} names the key {key!r}, which the data lacks. {suggest(key, keys)}")

@@ -1,0 +1,161 @@
+"""One stage made ready to run: its model, optimiser, data and compiled steps."""
+
+import logging
+import math
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from highbeam.batch import Batch
+from highbeam.config import Config
+from highbeam.errors import HighbeamError, suggest
+from highbeam.training.feed import Consumer, Feed
+from highbeam.training.growth import Parameter, carry_over
+from highbeam.training.options import TrainOptions
+from highbeam.training.preload import Preload, listing, matching, preload
+from highbeam.training.stages import Stage
+from highbeam.training.step import Program, StepResult, TrainStep, score_step
+from highbeam.training.update import Updater
+
+log = logging.getLogger(__name__)
+
+_MOST_NAMES_LISTED = 10
+
+
+class Learner:
+    def __init__(self, config: Config, stage: Stage) -> None:
+        self.stage = stage
+        self.options = options = stage.options
+        self.model = model = config.make_model(stage.epochs.start, task="train")
+        self._shapes = {path: tuple(parameter.shape) for path, parameter in model.parameters.items()}
+
+        frozen: set[str] = set()
+        for pattern, paths in matching(options.frozen_parameters, self._shapes).items():
+            log.info("Frozen by %r: %s", pattern, listing(paths))
+            frozen |= paths
+        trained = {path: value for path, value in model.parameters.items() if value.trainable and path not in frozen}
+        undecayed = set().union(*matching(options.optimizer.exclude_from_weight_decay, trained).values())
+        self._updater = Updater(trained, options, undecayed)
+        self._train = Program(TrainStep(model, self._updater, frozen, options.gradient_nan_inf_filter).__call__)
+        self._score = Program(partial(score_step, model))
+        log.info("Training %s of %s weights.", f"{self._size(trained):,}", f"{self._size(self._shapes):,}")
+
+        consumer = Consumer(
+            model.input_keys("train"), model.check_sequences, self._size(self._shapes), len(stage.epochs)
+        )
+        self.train_feed = self._feed("train", options.train, consumer, training=True)
+        self.scored_feeds = {
+            name: self._feed(name, spec, consumer, training=False) for name, spec in options.evaluated.items()
+        }
+
+    @property
+    def compilations(self) -> int:
+        return self._train.compilations + self._score.compilations
+
+    def train_on(self, batch: Batch, ids: Sequence[str], step: int, learning_rate: float) -> StepResult:
+        result = self._train(batch, np.int32(step), np.float32(learning_rate))
+        self.model.inspect(result.report, ids)
+        return result
+
+    def score(self, batch: Batch, ids: Sequence[str], step: int) -> StepResult:
+        result = self._score(batch, np.int32(step))
+        self.model.inspect(result.report, ids)
+        return result
+
+    def non_finite(self, result: StepResult, ids: Sequence[str]) -> str | None:
+        """What is not finite in a step, and for which sequences."""
+        objective = float(result.objective)
+        if not math.isfinite(objective):
+            rows = np.flatnonzero(~np.isfinite(result.per_sequence.numpy()[: len(ids)]))
+            return f"the loss is {objective} for {_some([ids[row] for row in rows] or ids)}"
+        bad = ~np.isfinite(result.gradient_squares.numpy())
+        if bad.any():
+            paths = [path for path, is_bad in zip(self._updater.parameters, bad, strict=True) if is_bad]
+            return f"the gradient of {_some(paths)} is not finite for the batch of {_some(ids)}"
+        return None
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {path: parameter.numpy() for path, parameter in self.model.parameters.items()}
+
+    def optimizer_state(self) -> dict[str, np.ndarray]:
+        return {name: variable.numpy() for name, variable in self._updater.state.items()}
+
+    def preload(self) -> None:
+        entries = {}
+        for name, entry in sorted(self.options.preload_from_files.items()):
+            if entry.init_for_train:
+                entries[name] = entry
+            else:
+                log.warning("preload_from_files[%r] lacks init_for_train, so it is not loaded for training.", name)
+        if self.options.import_model_train_epoch1:
+            entries["import_model_train_epoch1"] = Preload(filename=self.options.import_model_train_epoch1)
+        if entries:
+            loaded = preload(entries, self._shapes)
+            self._assign(loaded.weights)
+            log.info("\n".join(loaded.report))
+
+    def restore(self, weights: Mapping[str, np.ndarray], optimizer_state: Mapping[str, np.ndarray]) -> None:
+        for path in sorted(weights.keys() | self._shapes.keys()):
+            stored, wanted = weights[path].shape if path in weights else "missing", self._shapes.get(path, "missing")
+            if stored != wanted:
+                raise HighbeamError(f"parameter {path!r} is {stored} in it, but {wanted} in the network")
+        self._assign(weights)
+        self._take_optimizer_state(optimizer_state)
+
+    def take_over(self, earlier: "Learner") -> None:
+        """Go on from the weights of the stage before."""
+        mode = self.stage.copy_param_mode
+        carried = carry_over(earlier._parameters(), self._parameters(), mode)
+        self._assign(carried)
+        log.info("Resized: %s", listing([path for path in carried if earlier._shapes[path] != self._shapes[path]]))
+        log.info("Newly initialised: %s", listing(self._shapes.keys() - carried.keys()))
+        self._take_optimizer_state({} if mode == "reset" else earlier.optimizer_state())
+
+    def _take_optimizer_state(self, arrays: Mapping[str, np.ndarray]) -> None:
+        state = self._updater.state
+        if arrays.keys() == state.keys() and all(state[name].shape == np.shape(arrays[name]) for name in state):
+            for name, variable in state.items():
+                variable.assign(arrays[name])
+        else:
+            log.info("The optimiser starts afresh, since it or the trained parameters have changed.")
+
+    def _assign(self, weights: Mapping[str, np.ndarray]) -> None:
+        for path, values in weights.items():
+            parameter = self.model.parameters[path]
+            parameter.assign(np.asarray(values, parameter.dtype.as_numpy_dtype))
+
+    def _parameters(self) -> dict[str, Parameter]:
+        return {
+            path: Parameter(values, self.model.parameter_parts.get(path)) for path, values in self.weights().items()
+        }
+
+    def _size(self, paths: Collection[str]) -> int:
+        return sum(math.prod(self._shapes[path]) for path in paths)
+
+    def _feed(self, name: str, spec: Any, consumer: Consumer, training: bool) -> Feed:
+        try:
+            feed = Feed(spec, self.options, consumer, training)
+        except HighbeamError as error:
+            raise HighbeamError(f"Dataset {name!r}: {error}") from None
+        log.info("Dataset %r: %s.", name, feed.describe())
+        return feed
+
+
+def check_patterns(options: TrainOptions, paths: Collection[str]) -> None:
+    """Refuse a pattern that names no parameter."""
+    layers = {*paths, *(path.rpartition("/")[0] for path in paths)}
+    for option, patterns in (
+        ("frozen_parameters", options.frozen_parameters),
+        ("exclude_from_weight_decay", options.optimizer.exclude_from_weight_decay),
+    ):
+        for pattern, matched in matching(patterns, paths).items():
+            if not matched:
+                raise HighbeamError(f"{option}: {pattern!r} matches no parameter. {suggest(pattern, layers)}")
+
+
+def _some(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _MOST_NAMES_LISTED
+    return ", ".join(map(repr, distinct[:_MOST_NAMES_LISTED])) + (f" and {more} more" if more > 0 else "")
