@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from highbeam.data.settings import Units, changed_fields
 from highbeam.errors import HighbeamError
 from highbeam.files import StrPath
-from highbeam_jobs.inputs import by_content
-from highbeam_sis.api import Job, Task, tk
+from highbeam_jobs.inputs import InputJob, by_content
+from highbeam_sis.api import Task, tk
 
 if TYPE_CHECKING:
     from highbeam.data.vocabulary import Vocabulary
 
 
-class VocabularyJob(Job):
+class VocabularyJob(InputJob):
     """What the jobs below share."""
 
     def declare_outputs(self) -> None:
@@ -54,6 +54,8 @@ class BuildVocabularyJob(VocabularyJob):
 class ImportBpeCodesJob(VocabularyJob):
     """The pieces that an existing subword-nmt codes file makes of a corpus."""
 
+    user_files = ("codes",)
+
     def __init__(self, codes: StrPath | tk.Path, corpus: tk.Path, sides: Sequence[str] = ("text",)) -> None:
         self.codes = by_content(codes)
         self.corpus = corpus
@@ -62,8 +64,7 @@ class ImportBpeCodesJob(VocabularyJob):
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:
-        plain = {"codes": by_content(parsed_args["codes"]), "sides": list(parsed_args["sides"])}
-        return super().hash(parsed_args | plain)
+        return super().hash(parsed_args | {"sides": list(parsed_args["sides"])})
 
     def run(self) -> None:
         from highbeam.data.corpus import corpus_texts
@@ -75,18 +76,33 @@ class ImportBpeCodesJob(VocabularyJob):
 class ImportSentencePieceJob(VocabularyJob):
     """The pieces of an existing SentencePiece model."""
 
+    user_files = ("model",)
+
     def __init__(self, model: StrPath | tk.Path) -> None:
         self.model = by_content(model)
         self.declare_outputs()
-
-    @classmethod
-    def hash(cls, parsed_args: dict[str, Any]) -> str:
-        return super().hash({"model": by_content(parsed_args["model"])})
 
     def run(self) -> None:
         from highbeam.data.learn_vocabulary import vocabulary_from_sentencepiece
 
         self.save(vocabulary_from_sentencepiece(self.model.get_path()))
+
+
+class HdfVocabularyJob(VocabularyJob):
+    """The labels that one of RETURNN's HDF files lists for `key`."""
+
+    user_files = ("hdf",)
+
+    def __init__(self, hdf: StrPath | tk.Path, key: str = "classes", end_label: int | None = 0) -> None:
+        self.hdf = by_content(hdf)
+        self.key = key
+        self.end_label = end_label
+        self.declare_outputs()
+
+    def run(self) -> None:
+        from highbeam.data.hdf_corpus import hdf_vocabulary
+
+        self.save(hdf_vocabulary(self.hdf.get_path(), self.key, self.end_label))
 
 
 def _checked(sides: Sequence[str]) -> tuple[str, ...]:

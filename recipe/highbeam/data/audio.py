@@ -48,6 +48,17 @@ def audio_extent(utterance: Utterance) -> tuple[int, int]:
         return _segment(utterance, recording)[1], recording.samplerate
 
 
+def check_audio(utterance: Utterance) -> tuple[int, int]:
+    """As `audio_extent`, but also decode the last sample, which a truncated file lacks."""
+    with _opened(utterance) as recording:
+        first, count = _segment(utterance, recording)
+        if recording.format == "FLAC":  # the other formats show it in the header
+            recording.seek(first + count - 1)
+            if not len(recording.read(1)):
+                raise HighbeamError("the file is cut short")
+        return count, recording.samplerate
+
+
 def describe_audio(utterance: Utterance) -> str:
     """The file and the utterance, to start a message."""
     place = f"{utterance.audio}:{utterance.member}" if utterance.member else str(utterance.audio)

@@ -1,6 +1,7 @@
 """Our corpus format: JSON lines, a header and then one utterance per line."""
 
 import gzip
+import hashlib
 import json
 import os
 from array import array
@@ -8,13 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
-
 from highbeam.data.formats import Format
 from highbeam.errors import HighbeamError, suggest
 from highbeam.files import StrPath, atomic_path, read_lines
 
 CORPUS_FORMAT = Format("corpus", 1)
+PARTS = ("train", "dev", "test")
 
 
 class Utterance(NamedTuple):
@@ -76,7 +76,7 @@ def write_corpus(path: StrPath, utterances: Iterable[Utterance]) -> int:
                 id_hashes.append(hash(utterance.id))
                 fields = zip(Utterance._fields, utterance, _OMITTED, strict=True)
                 file.write(encode({name: value for name, value, omitted in fields if value != omitted}) + "\n")
-        _refuse_repeated_ids(draft, np.frombuffer(id_hashes, np.int64))
+        _refuse_repeated_ids(draft, id_hashes)
     return len(id_hashes)
 
 
@@ -89,6 +89,17 @@ _JSON_TYPES: dict[str, tuple[type, ...]] = {
     "alternatives": (list,),
     "speed": (float, int),
 }
+
+
+def stable_fraction(name: str, purpose: bytes) -> float:
+    """A number in [0, 1) for splitting or sampling by name, the same on every machine and Python version."""
+    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=6, person=purpose).digest()) / 2**48
+
+
+def part_of(name: str, dev_share: float, test_share: float) -> str:
+    """`train`, `dev` or `test`. It depends on the name alone, so a growing corpus keeps its split."""
+    place = stable_fraction(name, b"split")
+    return "test" if place < test_share else "dev" if place < test_share + dev_share else "train"
 
 
 def _utterance_lines(path: StrPath) -> Iterator[tuple[int, str]]:
@@ -116,9 +127,11 @@ def _check_id(name: str) -> None:
         raise HighbeamError(f"The id {name!r} is empty, has a space at one end, or holds a control character.")
 
 
-def _refuse_repeated_ids(path: StrPath, id_hashes: np.ndarray) -> None:
-    id_hashes.sort()
-    suspects = set(id_hashes[1:][id_hashes[1:] == id_hashes[:-1]].tolist())
+def _refuse_repeated_ids(path: StrPath, id_hashes: "array[int]") -> None:
+    import numpy as np  # here, because building a job graph imports this module
+
+    ordered = np.sort(np.frombuffer(id_hashes, np.int64))
+    suspects = set(ordered[1:][ordered[1:] == ordered[:-1]].tolist())
     if not suspects:
         return
     seen = set()

@@ -155,6 +155,15 @@ class _File:
             return file["seqTags"].asstr("utf-8")[...].tolist()
 
 
+def stored_labels(path: StrPath, key: str) -> list[str]:
+    """The names of a target key's labels, or their numbers if the file has no names."""
+    HDFDataset(path).lengths(key)  # refuses another layout or key
+    with h5py.File(path, "r", locking=False) as file:
+        size = int(np.ravel(file["targets/size"].attrs[key])[0])
+        names = file.get(f"targets/labels/{key}", ())
+        return names.asstr("utf-8")[...].tolist() if len(names) == size else list(map(str, range(size)))
+
+
 def write_hdf(
     path: StrPath,
     sequences: Iterable[tuple[str, Mapping[str, np.ndarray]]],

@@ -1,14 +1,21 @@
 """From corpus files to everything that training, search and scoring need."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from highbeam.data.settings import AudioFeatures, Units
+from highbeam.files import StrPath
+from highbeam_jobs.corpus import HdfCorpusJob, PerturbSpeedJob
 from highbeam_jobs.features import AudioFrontEndJob, ExtractFeaturesJob
 from highbeam_jobs.hdf import WriteHdfJob
-from highbeam_jobs.vocabulary import BuildVocabularyJob, VocabularyJob
+from highbeam_jobs.inputs import by_content
+from highbeam_jobs.vocabulary import BuildVocabularyJob, HdfVocabularyJob, VocabularyJob
 from highbeam_sis.api import tk
+
+CHARACTERS = Units("characters")
+WORDS = Units("words")
+LOG_MEL = AudioFeatures()
 
 
 @dataclass(frozen=True)
@@ -17,13 +24,13 @@ class Part:
 
     name: str
     corpus: tk.Path  # the references, for scoring
-    labels: tk.Path  # HDF with `classes`, and with `data` if that is text
+    files: tuple[tk.Path, ...]  # HDF with `classes`, and with `data` unless that is in `features`
     features: tuple[tk.Path, ...] = ()  # HDF with audio features as `data`, shared by all vocabularies
 
     @property
     def dataset(self) -> dict[str, Any]:
         """The value for `train`, `dev` or `search_data` in a config, ours or RETURNN's."""
-        labels = {"class": "HDFDataset", "files": [self.labels]}
+        labels = {"class": "HDFDataset", "files": list(self.files)}
         if not self.features:
             return labels
         return {
@@ -42,7 +49,7 @@ class Data:
     extern_data: dict[str, dict[str, Any]]  # label counts are Sisyphus variables
     target_vocabulary: tk.Path
     source_vocabulary: tk.Path | None
-    front_end: tk.Path | None  # for `load_front_end`; None if there is no input, as for a language model
+    front_end: tk.Path | None  # for `load_front_end`; None for a language model and for given HDF files
 
     @property
     def test(self) -> Part:
@@ -69,7 +76,7 @@ def prepare_text(
     source_vocabulary = None if sources is None else sources.out_vocabulary
 
     def part(name: str, corpus: tk.Path) -> Part:
-        return Part(name, corpus, WriteHdfJob(corpus, targets.out_vocabulary, source_vocabulary).out_hdf)
+        return Part(name, corpus, (WriteHdfJob(corpus, targets.out_vocabulary, source_vocabulary).out_hdf,))
 
     extern_data = (
         {"classes": _sparse(targets)} if sources is None else {"data": _sparse(sources), "classes": _sparse(targets)}
@@ -83,21 +90,45 @@ def prepare_speech(
     dev: tk.Path,
     tests: Mapping[str, tk.Path],
     *,
-    target: Units | VocabularyJob = Units("characters"),  # noqa: B008
-    features: AudioFeatures = AudioFeatures(),  # noqa: B008
+    target: Units | VocabularyJob = CHARACTERS,
+    features: AudioFeatures = LOG_MEL,
     normalization: str | None = "global",
+    speeds: Sequence[float] = (1.0,),
     shards: int = 2,
 ) -> Data:
-    """Speech to text. `shards` array tasks extract the training features."""
+    """Speech to text. Training hears each utterance at each of `speeds`; `shards` array tasks extract its features."""
     targets = _vocabulary(target, train, ("text",))
     front_end = AudioFrontEndJob(train, features, normalization).out_front_end
 
     def part(name: str, corpus: tk.Path) -> Part:
         extraction = ExtractFeaturesJob(corpus, front_end, shards if name == "train" else 1)
-        return Part(name, corpus, WriteHdfJob(corpus, targets.out_vocabulary).out_hdf, tuple(extraction.out_hdf_files))
+        return Part(
+            name, corpus, (WriteHdfJob(corpus, targets.out_vocabulary).out_hdf,), tuple(extraction.out_hdf_files)
+        )
 
+    if tuple(speeds) != (1.0,):
+        train = PerturbSpeedJob(train, speeds).out_corpus
     extern_data = {"data": {"dim": features.dim}, "classes": _sparse(targets)}
     return Data(*_parts(part, train, dev, tests), extern_data, targets.out_vocabulary, None, front_end)
+
+
+def prepare_hdf(
+    train: Sequence[StrPath],
+    dev: Sequence[StrPath],
+    tests: Mapping[str, Sequence[StrPath]],
+    *,
+    data: Mapping[str, Any],
+    end_label: int | None = 0,
+) -> Data:
+    """RETURNN's HDF files with `data` and `classes`, used as they are. `data` is that key's entry in `extern_data`."""
+    targets = HdfVocabularyJob(train[0], end_label=end_label)
+
+    def part(name: str, files: Sequence[StrPath]) -> Part:
+        inputs = tuple(map(by_content, files))
+        return Part(name, HdfCorpusJob(inputs, targets.out_vocabulary).out_corpus, inputs)
+
+    extern_data = {"data": dict(data), "classes": _sparse(targets)}
+    return Data(*_parts(part, train, dev, tests), extern_data, targets.out_vocabulary, None, None)
 
 
 def _vocabulary(units: Units | VocabularyJob, corpus: tk.Path, sides: tuple[str, ...]) -> VocabularyJob:
@@ -109,6 +140,6 @@ def _sparse(vocabulary: VocabularyJob) -> dict[str, Any]:
 
 
 def _parts(
-    part: Callable[[str, tk.Path], Part], train: tk.Path, dev: tk.Path, tests: Mapping[str, tk.Path]
+    part: Callable[[str, Any], Part], train: Any, dev: Any, tests: Mapping[str, Any]
 ) -> tuple[Part, Part, tuple[Part, ...]]:
     return part("train", train), part("dev", dev), tuple(part(name, corpus) for name, corpus in tests.items())

@@ -1,10 +1,9 @@
 """Pronunciation dictionaries in the CMU format, as corpora for grapheme-to-phoneme conversion."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from highbeam.data.corpus import Utterance
+from highbeam.data.corpus import PARTS, Utterance, part_of, stable_fraction
 from highbeam.errors import HighbeamError
 from highbeam.files import StrPath, read_lines
 
@@ -35,19 +34,24 @@ def read_lexicon(path: StrPath, remove_stress: bool = True) -> Lexicon:
 
 def split_lexicon(lexicon: Lexicon, dev_share: float, test_share: float) -> dict[str, Lexicon]:
     """`train`, `dev` and `test`. A word's part depends on its spelling alone, whatever its case."""
-    parts: dict[str, dict[str, Sequence[str]]] = {"train": {}, "dev": {}, "test": {}}
+    parts: dict[str, dict[str, Sequence[str]]] = {part: {} for part in PARTS}
     for word, pronunciations in lexicon.items():
-        place = _uniform(word.lower(), b"split")
-        part = "test" if place < test_share else "dev" if place < test_share + dev_share else "train"
-        parts[part][word] = pronunciations
+        parts[part_of(word.lower(), dev_share, test_share)][word] = pronunciations
     return dict(parts)
+
+
+def given_split(train: Lexicon, dev: Lexicon, test: Lexicon) -> dict[str, Lexicon]:
+    """A published split. Dev words that are also trained on leave dev; such a test word is an error."""
+    if seen := sorted(test.keys() & train.keys()):
+        raise HighbeamError(f"{len(seen)} test words are also training words, such as {seen[0]!r}.")
+    return {"train": train, "dev": {word: dev[word] for word in dev if word not in train}, "test": test}
 
 
 def sample_lexicon(lexicon: Lexicon, limit: int | None) -> Lexicon:
     """At most `limit` words from all over the alphabet, always the same ones."""
     if limit is None:
         return lexicon
-    kept = set(sorted(lexicon, key=lambda word: _uniform(word, b"sample"))[:limit])
+    kept = set(sorted(lexicon, key=lambda word: stable_fraction(word, b"sample"))[:limit])
     return {word: pronunciations for word, pronunciations in lexicon.items() if word in kept}
 
 
@@ -62,8 +66,3 @@ def each_word(lexicon: Lexicon) -> Iterator[Utterance]:
     """For testing: one utterance per word, with its further pronunciations as alternatives."""
     for word, (first, *others) in lexicon.items():
         yield Utterance(word, first, tuple(others), source=word)
-
-
-def _uniform(word: str, purpose: bytes) -> float:
-    """A number in [0, 1) that is the same on every machine and Python version."""
-    return int.from_bytes(hashlib.blake2b(word.encode(), digest_size=6, person=purpose).digest()) / 2**48
