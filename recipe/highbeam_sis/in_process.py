@@ -9,10 +9,10 @@ from highbeam.errors import HighbeamError
 from highbeam.files import StrPath
 from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core import targets
+from highbeam_sis.core.graph import creators, inputs_first
 from highbeam_sis.core.job import Job, created_jobs
 from highbeam_sis.core.tools import extract_paths
 from highbeam_sis.directory import job_directory, load_job, set_up
-from highbeam_sis.graph import creators, inputs_first
 
 
 @contextlib.contextmanager

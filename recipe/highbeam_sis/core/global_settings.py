@@ -55,7 +55,8 @@ DEFAULT_ENVIRONMENT_SET: dict[str, Any] = {
 
 def engine() -> Any:
     """Where tasks run."""
-    from highbeam_sis.engines.local import LocalEngine, usable_cores
+    from highbeam_sis.engines.local import LocalEngine
+    from highbeam_sis.machine import usable_cores
 
     return LocalEngine(cpus=usable_cores())
 

@@ -10,7 +10,7 @@ from typing import Any
 from highbeam.errors import HighbeamError
 from highbeam.files import write_text
 from highbeam_sis.core import global_settings as gs
-from highbeam_sis.core.job_path import AbstractPath, VariableNotSet
+from highbeam_sis.core.job_path import AbstractPath
 from highbeam_sis.core.tools import extract_paths
 
 registered: list["Target"] = []
@@ -22,8 +22,10 @@ class Target:
     def __init__(self, wanted: Any, when_done: Callable[[], object] = lambda: None) -> None:
         self.required = extract_paths(wanted)
         self._when_done = when_done
+        self.done = False
 
     def complete(self) -> None:
+        self.done = True
         self._when_done()
 
 
@@ -50,21 +52,23 @@ class Report(Target):
         self._values, self._template, self._update_frequency = values, template, update_frequency
         self._written_at = -math.inf
 
-    def refresh(self) -> None:
-        if time.monotonic() - self._written_at < self._update_frequency:
+    def refresh(self, force: bool = False) -> None:
+        """Write what is known so far, if it is time."""
+        if self.done or (time.monotonic() - self._written_at < self._update_frequency and not force):
             return
-        self._written_at = time.monotonic()
         try:
-            self.complete()
-        except (VariableNotSet, OSError, TypeError, ValueError) as error:
-            # Formatting a missing value can fail. The file must not go on showing an earlier experiment's.
-            write_text(self.file, f"Not complete yet: {error}\n")
+            text = self._text()
+        except Exception as error:
+            # Missing values break formatting in many ways. The file must not go on showing an earlier experiment.
+            text = f"Not complete yet: {error}\n"
+        write_text(self.file, text)
+        self._written_at = time.monotonic()
 
     def complete(self) -> None:
+        write_text(self.file, self._text())
+        self.done = True
+
+    def _text(self) -> str:
         if self._template is not None:
-            text = self._template.format(**self._values)
-        elif callable(self._values):
-            text = str(self._values())
-        else:
-            text = pprint.pformat(self._values, width=140) + "\n"
-        write_text(self.file, text)
+            return self._template.format(**self._values)
+        return str(self._values()) if callable(self._values) else pprint.pformat(self._values, width=140) + "\n"

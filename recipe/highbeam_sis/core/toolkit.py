@@ -10,11 +10,14 @@ from typing import Any
 from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core import targets
 from highbeam_sis.core.delayed_ops import Delayed
+from highbeam_sis.core.graph import SisGraph
 from highbeam_sis.core.job import Job
 from highbeam_sis.core.job_path import AbstractPath, Path, Variable
 from highbeam_sis.core.tools import extract_paths, sh
 
 __all__ = ["AbstractPath", "Delayed", "Job", "Path", "Variable", "extract_paths", "gs", "sh"]
+
+sis_graph = SisGraph()
 
 
 def register_output(name: str, value: AbstractPath) -> None:

@@ -1,0 +1,114 @@
+"""Why a job must run although one like it has finished."""
+
+import json
+import os
+import pathlib
+from typing import NamedTuple
+
+from highbeam.errors import HighbeamError
+from highbeam_sis.arguments import OUTPUT_OF, describe_arguments
+from highbeam_sis.core import global_settings as gs
+from highbeam_sis.core.graph import label
+from highbeam_sis.core.job import Job, created_jobs, job_finished
+from highbeam_sis.directory import ARGUMENTS, ARGUMENTS_VERSION, job_directory, read_files
+from highbeam_sis.survey import find_job, load_graph
+
+_MOST_DIFFERENCES = 12
+_CONTEXT = 50
+
+
+class Difference(NamedTuple):
+    place: str
+    old: str
+    new: str
+
+
+def why(name: str, configs: list[str]) -> int:
+    load_graph(configs)
+    job = find_job(name)
+    twins = _finished_twins(job)
+    print(f"{label(job)} ({job._sis_path()}) has {'finished' if job._sis_finished() else 'not finished'}.")
+    if not twins:
+        print(f"No other {type(job).__name__} has finished, so there is nothing to compare it with.")
+        return 0
+    nearest = min(twins, key=lambda twin: (len(_differences(job, twin)), -twin.stat().st_mtime))
+    # An input that comes from another job only passes a change on, so follow it to its source.
+    pairs, seen = [(job, nearest)], {job}
+    for current, twin in pairs:
+        differences = _differences(current, twin)
+        _print(current, twin, differences)
+        for new, old in filter(None, map(_changed_creator, differences)):
+            if new not in seen:
+                seen.add(new)
+                pairs.append((new, old))
+    return 0
+
+
+def _finished_twins(job: Job) -> list[pathlib.Path]:
+    own = job_directory(job)
+    found = own.parent.glob(f"{type(job).__name__}.*")
+    return [twin for twin in found if twin != own and ".cleared." not in twin.name and job_finished(str(twin))]
+
+
+def _differences(job: Job, twin: pathlib.Path) -> list[Difference]:
+    old, new = _both_arguments(job, twin)
+    differences = []
+    for name in {**new, **old}:
+        was, now = old.get(name, {}), new.get(name, {})
+        if was != now and _is_hashed(job, name):
+            places = [place for place in {**now, **was} if was.get(place) != now.get(place)]
+            differences += [Difference(name + at, was.get(at, "(absent)"), now.get(at, "(absent)")) for at in places]
+    return differences
+
+
+def _both_arguments(job: Job, twin: pathlib.Path) -> tuple[dict[str, dict[str, str]], dict[str, dict[str, str]]]:
+    if stored := read_files(twin, ARGUMENTS):
+        record = json.loads(stored[ARGUMENTS])
+        if record["version"] > ARGUMENTS_VERSION:
+            raise HighbeamError(f"{twin / ARGUMENTS} has version {record['version']}, which needs a newer highbeam.")
+        return record["arguments"], describe_arguments(job)
+    # Upstream Sisyphus ran the twin, and has noted each argument as one text.
+    lines = b"".join(read_files(twin, "info").values()).decode().splitlines()
+    noted = [line.split(": ", 2) for line in lines if line.startswith("PARAMETER: ")]
+    own = {name: {"": _as_text(value)} for name, value in job._sis_kwargs.items()}
+    return {name: {"": text} for _, name, text in noted}, own
+
+
+def _as_text(value: object) -> str:
+    try:
+        return str(value).partition("\n")[0]
+    except (HighbeamError, TypeError):  # a variable that is not set yet
+        return "(not known yet)"
+
+
+def _is_hashed(job: Job, name: str) -> bool:
+    """Found by trying: does the hash change with the argument?"""
+    try:
+        return job.hash(job._sis_kwargs) != job.hash({**job._sis_kwargs, name: b"another value"})
+    except Exception:  # hash() has looked into it
+        return True
+
+
+def _changed_creator(difference: Difference) -> tuple[Job, pathlib.Path] | None:
+    if not (difference.old.startswith(OUTPUT_OF) and difference.new.startswith(OUTPUT_OF)):
+        return None
+    old, new = (text.removeprefix(OUTPUT_OF).split()[0] for text in difference[1:])
+    twin = pathlib.Path(gs.BASE_DIR, gs.WORK_DIR, old)
+    is_twin = old != new and old.partition(".")[0] == new.partition(".")[0] and twin.exists()
+    return (created_jobs[new], twin) if is_twin else None
+
+
+def _print(job: Job, twin: pathlib.Path, differences: list[Difference]) -> None:
+    print(f"\n{label(job)} differs from {os.path.relpath(twin)} in:")
+    for place, old, new in differences[:_MOST_DIFFERENCES]:
+        start = max(0, len(os.path.commonprefix([old, new])) - _CONTEXT) if len(old + new) > 6 * _CONTEXT else 0
+        print(f"  {place}: {_excerpt(old, start)} -> {_excerpt(new, start)}")
+    if differences[_MOST_DIFFERENCES:]:
+        print(f"  and {len(differences) - _MOST_DIFFERENCES} more places")
+    if not differences:
+        print("  no recorded argument: its __sis_version__ or hash() has changed, or something that hash() reads")
+
+
+def _excerpt(text: str, start: int) -> str:
+    end = start + 3 * _CONTEXT
+    return "..." * bool(start) + text[start:end] + "..." * (len(text) > end)

@@ -1,0 +1,113 @@
+"""Runs tasks as processes on this machine. They outlive the manager, and the next one finds them by a lock."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import threading
+
+from highbeam.errors import HighbeamError
+from highbeam_sis.core import global_settings as gs
+from highbeam_sis.core.task import Rqmt, Task
+from highbeam_sis.engines.base import Ended, EngineBase, Live, news, worker_call
+from highbeam_sis.locks import is_locked, locked
+from highbeam_sis.runs import RQMT_VARIABLE, Run, Submission, record_submission
+
+
+class LocalEngine(EngineBase):
+    """Starts as many tasks as fit into `cpus`, `gpus` and any further limits, such as `mem=64`."""
+
+    def __init__(self, cpus: int = 1, gpus: int = 0, available_gpus: str = "", **limits: float) -> None:
+        self.default_rqmt = {}
+        self.limits = {"cpu": cpus, "gpu": gpus, **limits}
+        self._gpus = available_gpus.split(",") if available_gpus else list(map(str, range(int(self.limits["gpu"]))))
+        if len(self._gpus) < self.limits["gpu"]:
+            raise HighbeamError(f"LocalEngine has gpus={self.limits['gpu']}, but available_gpus={available_gpus!r}.")
+        self._claims: dict[Run, Submission] = {}
+        self._children: dict[Run, subprocess.Popen[bytes]] = {}
+
+    def begin_cycle(self) -> None:
+        self._claims = {run: claim for run, claim in self._claims.items() if self._is_running(run)}
+
+    def find(self, task: Task, run: Run, last: Submission | None, fresh: bool) -> Live | Ended | None:
+        if self._is_running(run):
+            self._claims.setdefault(run, last or {})
+            return Live("running")
+        child = self._children.get(run)
+        # Another manager may have run it again since.
+        is_latest = child and last and last.get("manager_pid") == os.getpid()
+        return Ended.with_status(child.returncode) if child and is_latest else None
+
+    def _is_running(self, run: Run) -> bool:
+        child = self._children.get(run)
+        return (child is not None and child.returncode is None) or is_locked(run.file("engine/output"))
+
+    def has_room(self, rqmt: Rqmt) -> bool:
+        share = self._share(rqmt)
+        return all(
+            sum(claim.get(key, 0) for claim in self._claims.values()) + share[key] <= limit or not share[key]
+            for key, limit in self.limits.items()
+        )
+
+    def _share(self, rqmt: Rqmt) -> Rqmt:
+        """A task that asks for more than there is gets the whole machine."""
+        return {key: min(rqmt.get(key, 0), limit) for key, limit in self.limits.items()}
+
+    def submit(self, task: Task, runs: list[Run], rqmt: Rqmt, notes: Submission, guard: int) -> list[Run]:
+        if rqmt["gpu"] > self.limits["gpu"]:
+            raise HighbeamError(f"It asks for {rqmt['gpu']} GPU(s), and the local engine has {self.limits['gpu']}.")
+        if rqmt.get("multi_node_slots", 1) > 1:
+            raise HighbeamError("It asks for several nodes, which needs Slurm.")
+        started = []
+        for run in runs:
+            if not self.has_room(rqmt):
+                break
+            self._start(task, run, rqmt | self._share(rqmt), notes)
+            started.append(run)
+        return started
+
+    def _start(self, task: Task, run: Run, rqmt: Rqmt, notes: Submission) -> None:
+        taken = {gpu for claim in self._claims.values() for gpu in claim.get("gpu_devices", ())}
+        gpus = [gpu for gpu in self._gpus if gpu not in taken][: int(rqmt["gpu"])]
+        where = {"engine_name": "local", "engine_info": os.uname().nodename, "manager_pid": os.getpid()}
+        claim = {**rqmt, **notes, **where, "gpu_devices": gpus}
+        record_submission([run], claim)
+        variables = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), RQMT_VARIABLE: json.dumps(rqmt, default=str)}
+        # The child inherits the lock, so that no moment passes in which it runs and cannot be found.
+        with locked(run.file("engine/output")) as output:
+            child = subprocess.Popen(
+                worker_call(task, run, with_number=True),
+                cwd=gs.BASE_DIR,
+                env=os.environ | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[output],
+                start_new_session=True,
+            )
+        self._claims[run], self._children[run] = claim, child
+        threading.Thread(target=_await_end, args=[child], daemon=True).start()
+
+    def stop(self) -> list[Run]:
+        running = {run: child for run, child in self._children.items() if child.returncode is None}
+        try:
+            for child in running.values():
+                _signal_group(child, signal.SIGTERM)
+            for child in running.values():
+                child.wait()
+        except KeyboardInterrupt:
+            for child in running.values():
+                _signal_group(child, signal.SIGKILL)
+        return list(running)
+
+
+def _await_end(child: subprocess.Popen[bytes]) -> None:
+    if child.wait() != 0:
+        _signal_group(child, signal.SIGKILL)  # what it left behind must not write beside the next attempt
+    news.set()
+
+
+def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, number)

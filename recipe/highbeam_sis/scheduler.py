@@ -1,0 +1,162 @@
+"""Moves jobs from waiting to finished. A cycle looks only at jobs that are live or that an event has touched."""
+
+import os
+import pathlib
+from collections import defaultdict, deque
+
+from highbeam_sis.core import global_settings as gs
+from highbeam_sis.core.graph import inputs_first
+from highbeam_sis.core.job import Job
+from highbeam_sis.dependencies import Dependencies
+from highbeam_sis.directory import archive, job_directory, set_aside, set_up
+from highbeam_sis.display import Display
+from highbeam_sis.engines.base import EngineBase, NoAnswer
+from highbeam_sis.explain import explain
+from highbeam_sis.locks import locked
+from highbeam_sis.states import FAILED, LIVE, TO_SUBMIT, Inspector, JobState
+from highbeam_sis.submission import Request, requests_for
+
+
+class Scheduler:
+    def __init__(self, engine: EngineBase, display: Display) -> None:
+        self.dependencies = Dependencies()
+        self.states: dict[Job, JobState] = {}
+        self.live: dict[Job, JobState] = {}
+        self.failed: dict[Job, int | None] = {}  # with when the job's directory last changed
+        self._engine, self._display = engine, display
+        self._inspector = Inspector(engine, patience=gs.WAIT_PERIOD_JOB_FS_SYNC)
+        self._due: deque[Job] = deque()
+        # Jobs that wait for room, grouped by what they need: if the first does not fit, neither do the others.
+        self._backlog: dict[str, dict[Job, Request]] = defaultdict(dict)
+        self._set_up: set[Job] = set()
+        self._inspected_this_cycle: set[Job] = set()
+
+    def add(self, wanted: list[Job]) -> None:
+        """Take on these jobs and the unfinished jobs that they need."""
+        for job in inputs_first(wanted, skip=lambda job: job in self.states or job._sis_finished()):
+            self.states[job] = JobState("waiting")
+            self._due.append(job)
+
+    def is_busy(self) -> bool:
+        return bool(self.live or self._due or any(self._backlog.values()) or self.dependencies.late)
+
+    def has_news(self) -> bool:
+        return bool(self._due)
+
+    def cycle(self) -> None:
+        self._due += [*self.live, *self.dependencies.to_poll(self.live)]
+        self._due += [job for job, changed in self.failed.items() if _last_change(job) != changed]
+        if not self.is_busy():
+            return
+        work = pathlib.Path(gs.BASE_DIR, gs.WORK_DIR)
+        work.mkdir(parents=True, exist_ok=True)
+        # Managers of one work directory take turns, so what one sees stays true until it has acted.
+        with locked(work / ".manager.lock") as guard:
+            self._engine.begin_cycle()
+            self._inspected_this_cycle.clear()
+            while self._due:
+                self._examine(self._due.popleft())
+            for jobs in list(self._backlog.values()):
+                self._submit_from(jobs, guard)
+
+    def _examine(self, job: Job) -> None:
+        try:
+            if job._sis_finished() or self._has_inputs(job):
+                self._settle(job, self._inspector.inspect(job))
+                self._inspected_this_cycle.add(job)
+        except Exception as error:  # a fault in one job's update() or tasks() must not stop the others
+            self._settle(job, JobState("error", note=explain(error)))
+
+    def _has_inputs(self, job: Job) -> bool:
+        while self.dependencies.are_met(job):
+            if self.states[job].state != "waiting":
+                return True
+            known = len(job._sis_inputs)
+            job.update()
+            if len(job._sis_inputs) == known:
+                return True
+            self.add(self.dependencies.renew(job))
+        return False
+
+    def _settle(self, job: Job, state: JobState) -> None:
+        previous, self.states[job] = self.states[job], state
+        self.live.pop(job, None)
+        if state.having(LIVE):
+            self.live[job] = state
+        if state.state in FAILED:
+            self._fail(job, state)
+            return
+        self.failed.pop(job, None)
+        if state.state == "finished" and previous.state != "finished":
+            self._finish(job)
+        elif state.having(TO_SUBMIT):
+            request = requests_for(state, self._inspector)[0]
+            self._backlog[repr(request.rqmt)][job] = request
+
+    def _finish(self, job: Job) -> None:
+        if not job._sis_finished():
+            job_directory(job).mkdir(parents=True, exist_ok=True)
+            (job_directory(job) / "finished").touch()
+            gs.on_job_finished(job)
+            if gs.JOB_AUTO_CLEANUP:
+                try:
+                    archive(job)
+                except OSError as error:
+                    self._display.warn(f"Could not clean up {job._sis_path()}: {error}")
+        self._display.finished(job)
+        self._due += self.dependencies.released_by(job)
+
+    def _fail(self, job: Job, state: JobState) -> None:
+        for run in state.having(("error",)):
+            if not run.run.file("error").exists():  # a worker that crashed could not write it
+                with open(run.run.log(), "a") as log:
+                    print(f"\nThe task failed: {run.note}.", file=log)
+                run.run.file("error").touch()
+        is_new, self.failed[job] = job not in self.failed, _last_change(job)
+        if is_new:
+            self._display.failed(job, state)
+            gs.on_job_failure(job)
+            if _last_change(job) != self.failed[job]:
+                self._due.append(job)
+
+    def _submit_from(self, jobs: dict[Job, Request], guard: int) -> None:
+        while jobs:
+            job, request = next(iter(jobs.items()))
+            if not request.engine.has_room(request.rqmt):
+                return
+            if job not in self._inspected_this_cycle:
+                self._examine(job)  # another manager may have taken it meanwhile
+            del jobs[job]
+            if self.states[job].state not in FAILED and self.states[job].having(TO_SUBMIT):
+                self._submit(job, guard)
+
+    def _submit(self, job: Job, guard: int) -> None:
+        self._inspected_this_cycle.discard(job)
+        self.live[job] = self.states[job]
+        try:
+            if job not in self._set_up or not (job_directory(job) / "job.save").exists():
+                set_up(job)
+                self._set_up.add(job)
+            for request in requests_for(self.states[job], self._inspector):
+                if request.engine.has_room(request.rqmt) and (runs := request.submit(guard)):
+                    self._display.submitted(job, request, runs)
+        except NoAnswer as error:
+            self._display.warn(f"{error}. Waiting.")
+        except Exception as error:
+            self._settle(job, JobState("error", note=explain(error)))
+
+    def stop(self) -> None:
+        """End the local tasks, and leave their jobs so that the next manager simply goes on."""
+        stopped = {run.directory: run for run in self._engine.stop() if not run.file("finished").exists()}
+        for job, state in self.states.items():
+            if state.task and (run := stopped.get(job_directory(job))):
+                run.submit_log.unlink(missing_ok=True)  # it does not count against MAX_SUBMIT_RETRIES
+                if not state.task.resumeable():
+                    set_aside(job)
+
+
+def _last_change(job: Job) -> int | None:
+    try:
+        return os.stat(job_directory(job)).st_mtime_ns
+    except FileNotFoundError:
+        return None
