@@ -1,0 +1,1 @@
+"""Results as CSV, Markdown, LaTeX and one HTML page. Start at `report.Report`."""
