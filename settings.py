@@ -6,6 +6,7 @@ A variable SIS_<NAME> overrides any name here, as in `SIS_USE_SLURM=True sis man
 
 # ruff: noqa: F821
 
+import math
 import os
 import sys
 
@@ -41,8 +42,9 @@ def check_engine_limits(rqmt, task):
         own = task.rqmt().get("sbatch_args", [])
         own = own.split() if isinstance(own, str) else own
         return {**rqmt, "sbatch_args": [*SBATCH_ARGS, *(SBATCH_GPU_ARGS if rqmt.get("gpu") else []), *own]}
-    # A task that asks for more than this machine has gets all of it.
-    return {**rqmt, "cpu": min(rqmt["cpu"], machine.usable_cores()), "mem": min(rqmt["mem"], machine.memory_gb())}
+    # A task that asks for more than this machine has gets all of it. Upstream miscounts fractions of a GB.
+    cores, memory = machine.usable_cores(), machine.memory_gb()
+    return {**rqmt, "cpu": min(rqmt["cpu"], cores), "mem": min(math.ceil(rqmt["mem"]), memory)}
 
 
 def worker_wrapper(job, task_name, call):
@@ -64,6 +66,7 @@ DEFAULT_ENVIRONMENT_KEEP |= {
 }
 DEFAULT_ENVIRONMENT_SET = {"PATH": f"{os.path.dirname(sys.executable)}:$PATH", "LANG": "C.UTF-8", "SHELL": "/bin/bash"}
 
+USE_VERBOSE_TRACEBACK = False  # upstream's needs IPython
 # Upstream's waits, cut from minutes to seconds. Its workers still wait up to a minute for an input to appear.
 WAIT_PERIOD_MTIME_OF_INPUTS = 0
 WAIT_PERIOD_BETWEEN_CHECKS = WAIT_PERIOD_CACHE = 5

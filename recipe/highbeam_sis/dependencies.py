@@ -14,7 +14,7 @@ from highbeam_sis.core.job_path import AbstractPath
 
 class Dependencies:
     def __init__(self) -> None:
-        self.late: dict[Job, None] = {}  # jobs with an input that is finished but cannot be seen yet
+        self.late: dict[Job, AbstractPath] = {}  # inputs that are finished but cannot be seen yet
         self._unmet: dict[Job, list[AbstractPath]] = {}
         self._on_job: dict[Job, dict[Job, None]] = defaultdict(dict)
         self._on_file: dict[Job, None] = {}
@@ -29,11 +29,11 @@ class Dependencies:
         while unmet:
             path = unmet[-1]
             if not path.available():
-                waits_for_job = path.creator and not path.creator._sis_finished()
-                (self._on_job[path.creator] if path.creator and waits_for_job else self._on_file)[job] = None
+                maker = unfinished_creator(path)
+                (self._on_job[maker] if maker else self._on_file)[job] = None
                 return False
             if is_late(path):
-                self.late[job] = None
+                self.late[job] = path
                 return False
             unmet.pop()
         return True
@@ -58,9 +58,13 @@ class Dependencies:
         return bool(path._available or (path.creator and type(path.creator).path_available is not Job.path_available))
 
 
+def unfinished_creator(path: AbstractPath) -> Job | None:
+    return path.creator if path.creator and not path.creator._sis_finished() else None
+
+
 def is_late(path: AbstractPath) -> bool:
     """Whether to wait for an output that is said to be there: a network file system may show the marker first."""
-    if not path.creator or not path.creator._sis_finished() or os.path.exists(path.get_path()):
+    if not path.creator or unfinished_creator(path) or os.path.exists(path.get_path()):
         return False
     ended = os.path.getmtime(path.creator._sis_path(abspath=True))
     if time.time() - ended < gs.WAIT_PERIOD_FOR_INPUTS_AVAILABLE:

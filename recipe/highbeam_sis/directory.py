@@ -25,6 +25,13 @@ def job_directory(job: Job) -> pathlib.Path:
     return pathlib.Path(job._sis_path(abspath=True))
 
 
+def list_files(job: Job) -> set[str]:
+    try:
+        return set(os.listdir(job_directory(job)))
+    except FileNotFoundError:
+        return set()
+
+
 def set_up(job: Job) -> None:
     """Write all that a worker needs. Repeating it is harmless, even while one runs."""
     try:

@@ -13,6 +13,7 @@ from typing import Any
 from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core.graph import label
 from highbeam_sis.core.job import Job
+from highbeam_sis.core.job_path import AbstractPath
 from highbeam_sis.runs import Run, last_lines
 from highbeam_sis.states import FAILED, LIVE, JobState, RunState
 from highbeam_sis.submission import Request
@@ -39,6 +40,9 @@ class Display:
         if time.monotonic() - self._warned_at.get(text, -math.inf) > 600:
             self._warned_at[text] = time.monotonic()
             self.event("warning", text)
+
+    def waiting_for(self, path: AbstractPath) -> None:
+        self.warn(f"{path.rel_path()} has not appeared, although its job has finished. Waiting.")
 
     def submitted(self, job: Job, request: Request, runs: list[Run]) -> None:
         self._started.setdefault(job, time.monotonic())

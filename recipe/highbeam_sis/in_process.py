@@ -12,6 +12,7 @@ from highbeam_sis.core import targets
 from highbeam_sis.core.graph import creators, inputs_first
 from highbeam_sis.core.job import Job, created_jobs
 from highbeam_sis.core.tools import extract_paths
+from highbeam_sis.dependencies import unfinished_creator
 from highbeam_sis.directory import job_directory, load_job, set_up
 
 
@@ -33,7 +34,7 @@ def run_in_process(wanted: Any) -> None:
     for job in inputs_first(roots, skip=Job._sis_finished):
         while not job._sis_runnable():
             missing = [path for path in job._sis_inputs if not path.available()]
-            if not any(path.creator and not path.creator._sis_finished() for path in missing):
+            if not any(map(unfinished_creator, missing)):
                 raise HighbeamError(f"{job.job_id()} needs {missing[0].get_path()}, which does not exist.")
             run_in_process(missing)
         if not job._sis_finished():

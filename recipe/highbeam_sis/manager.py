@@ -5,6 +5,7 @@ import time
 
 from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core.graph import label
+from highbeam_sis.dependencies import unfinished_creator
 from highbeam_sis.display import Display, count_states, open_display
 from highbeam_sis.engines.base import news
 from highbeam_sis.outputs import Outputs, results_tables, write_incomplete_reports
@@ -41,7 +42,7 @@ def _loop(scheduler: Scheduler, outputs: Outputs, display: Display) -> None:
         if wanted or len(scheduler.states) > known_jobs:
             outputs.link_aliases([*wanted, *scheduler.states])
             known_jobs = len(scheduler.states)
-        if outputs.update() or scheduler.has_news():
+        if outputs.update(force=not scheduler.is_busy()) or scheduler.has_news():
             continue
         if not scheduler.is_busy() and not outputs.waiting_for_files:
             return
@@ -55,8 +56,7 @@ def _conclude(scheduler: Scheduler, outputs: Outputs) -> int:
         print(f"\n{table}\n\n{pathlib.Path(table).read_text(encoding='utf-8').rstrip()}\n")
     waiting = [job for job, state in scheduler.states.items() if state.state == "waiting"]
     needed = [*outputs.unmet(), *(path for job in waiting for path in job._sis_inputs)]
-    unavailable = [path for path in needed if not (path.creator and not path.creator._sis_finished())]
-    missing = sorted({path.get_path() for path in unavailable if not path.available()})
+    missing = sorted({path.get_path() for path in needed if not unfinished_creator(path) and not path.available()})
     for file in missing:
         print(f"Missing input: {file}")
     for job in scheduler.failed:

@@ -18,6 +18,7 @@ from highbeam_sis.display import Display
 from highbeam_sis.explain import explain
 
 RESULTS_TABLE = "results.md"
+_LONGEST_PAUSE_SECONDS = 5
 
 
 class Outputs:
@@ -26,6 +27,7 @@ class Outputs:
         self.waiting_for_files = False
         self._display = display
         self._taken = 0
+        self._next_update = 0.0
         self._unmet: dict[Target, list[AbstractPath]] = {}
         self._claims: dict[str, object] = {}  # by the name of a link, what it stands for
         self._aliased: set[Job] = set()
@@ -35,13 +37,17 @@ class Outputs:
         new, self._taken = targets.registered[self._taken :], len(targets.registered)
         for target in new:
             self._unmet[target] = list(target.required)
-            for name in target.links() if isinstance(target, Output) else []:
-                assert isinstance(target, Output)
-                self._claim(name, target.path)
-                # Until the new result is there, the old one must not pass for it.
-                if os.path.islink(name) and os.path.realpath(name) != os.path.realpath(target.path.get_path()):
-                    os.unlink(name)
+            if isinstance(target, Output):
+                self._retire_old_links(target)
         return [job for target in new for job in creators(target.required)]
+
+    def _retire_old_links(self, output: Output) -> None:
+        """Until the new result is there, an old one must not pass for it."""
+        for name in output.links():
+            self._claim(name, output.path)
+            is_current = os.path.realpath(name) == os.path.realpath(output.path.get_path())
+            if os.path.islink(name) and not (is_current and output.path.available()):
+                os.unlink(name)
 
     def link_aliases(self, jobs: list[Job]) -> None:
         for job in inputs_first(jobs, skip=self._aliased.__contains__):
@@ -56,13 +62,18 @@ class Outputs:
             self._display.warn(f"{name} is the name of both {self._claims[name]!r} and {meaning!r}. The last counts.")
         self._claims[name] = meaning
 
-    def update(self) -> bool:
+    def update(self, force: bool) -> bool:
         """Complete the targets whose paths are there, and say whether that has brought new ones."""
+        started = time.monotonic()
+        if started < self._next_update and not force:
+            return False
         self.waiting_for_files = False
         for target in list(self._unmet):
             if not self._guarded(_name(target), self._advance, target):
                 del self._unmet[target]
         self._guarded("An async config", continue_async_configs)
+        # With thousands of outputs, looking at them all must not hold up the jobs.
+        self._next_update = started + min(10 * (time.monotonic() - started), _LONGEST_PAUSE_SECONDS)
         return self._taken < len(targets.registered)
 
     def _advance(self, target: Target) -> None:
@@ -70,6 +81,7 @@ class Outputs:
         while unmet and unmet[-1].available():
             if is_late(unmet[-1]):
                 self.waiting_for_files = True
+                self._display.waiting_for(unmet[-1])
                 break
             unmet.pop()
         if not unmet:

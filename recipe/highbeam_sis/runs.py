@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from highbeam_sis.locks import is_locked
 
 RESUME_ME = 75  # EX_TEMPFAIL: the exit status of a task that has saved its state and stopped early
+MARKED_AS_FAILED = 70  # EX_SOFTWARE: that of a worker which has written the error marker
 RQMT_VARIABLE = "HIGHBEAM_SIS_RQMT"  # tells a worker what was requested for it
 _SILENCE_OF_THE_DEAD = 100  # seconds; upstream's workers beat once a minute
 _TAIL_BYTES = 2**16
@@ -95,5 +96,5 @@ def last_lines(file: pathlib.Path, count: int) -> list[str]:
 
 def visible_lines(log: bytes) -> list[str]:
     """The lines as a terminal would leave them: of a progress bar's redrawings, only the last."""
-    lines = log.decode(errors="replace").rstrip().split("\n")
+    lines = log.decode(errors="replace").strip("\n").rstrip().split("\n")
     return [line.rstrip().rpartition("\r")[2] for line in lines] if log.strip() else []

@@ -1,6 +1,5 @@
 """Moves jobs from waiting to finished. A cycle looks only at jobs that are live or that an event has touched."""
 
-import os
 import pathlib
 from collections import defaultdict, deque
 
@@ -8,7 +7,7 @@ from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core.graph import inputs_first
 from highbeam_sis.core.job import Job
 from highbeam_sis.dependencies import Dependencies
-from highbeam_sis.directory import archive, job_directory, set_aside, set_up
+from highbeam_sis.directory import archive, job_directory, list_files, set_aside, set_up
 from highbeam_sis.display import Display
 from highbeam_sis.engines.base import EngineBase, NoAnswer
 from highbeam_sis.explain import explain
@@ -22,14 +21,14 @@ class Scheduler:
         self.dependencies = Dependencies()
         self.states: dict[Job, JobState] = {}
         self.live: dict[Job, JobState] = {}
-        self.failed: dict[Job, int | None] = {}  # with when the job's directory last changed
+        self.failed: dict[Job, set[str]] = {}  # with their files, so as to notice when a user clears them
         self._engine, self._display = engine, display
         self._inspector = Inspector(engine, patience=gs.WAIT_PERIOD_JOB_FS_SYNC)
         self._due: deque[Job] = deque()
         # Jobs that wait for room, grouped by what they need: if the first does not fit, neither do the others.
         self._backlog: dict[str, dict[Job, Request]] = defaultdict(dict)
         self._set_up: set[Job] = set()
-        self._inspected_this_cycle: set[Job] = set()
+        self._complete_inputs: set[Job] = set()  # jobs to which update() adds no more
 
     def add(self, wanted: list[Job]) -> None:
         """Take on these jobs and the unfinished jobs that they need."""
@@ -45,7 +44,7 @@ class Scheduler:
 
     def cycle(self) -> None:
         self._due += [*self.live, *self.dependencies.to_poll(self.live)]
-        self._due += [job for job, changed in self.failed.items() if _last_change(job) != changed]
+        self._due += [job for job, files in self.failed.items() if list_files(job) != files]
         if not self.is_busy():
             return
         work = pathlib.Path(gs.BASE_DIR, gs.WORK_DIR)
@@ -53,30 +52,32 @@ class Scheduler:
         # Managers of one work directory take turns, so what one sees stays true until it has acted.
         with locked(work / ".manager.lock") as guard:
             self._engine.begin_cycle()
-            self._inspected_this_cycle.clear()
             while self._due:
                 self._examine(self._due.popleft())
             for jobs in list(self._backlog.values()):
                 self._submit_from(jobs, guard)
 
-    def _examine(self, job: Job) -> None:
+    def _examine(self, job: Job, fresh: bool = False) -> None:
         try:
             if job._sis_finished() or self._has_inputs(job):
-                self._settle(job, self._inspector.inspect(job))
-                self._inspected_this_cycle.add(job)
+                state = self._inspector.inspect(job, fresh)
+                if state.state in FAILED and job not in self.failed and not fresh:
+                    state = self._inspector.inspect(job, fresh=True)
+                self._settle(job, state)
         except Exception as error:  # a fault in one job's update() or tasks() must not stop the others
             self._settle(job, JobState("error", note=explain(error)))
 
     def _has_inputs(self, job: Job) -> bool:
-        while self.dependencies.are_met(job):
-            if self.states[job].state != "waiting":
-                return True
+        while job not in self._complete_inputs and self.dependencies.are_met(job):
             known = len(job._sis_inputs)
             job.update()
             if len(job._sis_inputs) == known:
-                return True
-            self.add(self.dependencies.renew(job))
-        return False
+                self._complete_inputs.add(job)
+            else:
+                self.add(self.dependencies.renew(job))
+        if late := self.dependencies.late.get(job):
+            self._display.waiting_for(late)
+        return job in self._complete_inputs
 
     def _settle(self, job: Job, state: JobState) -> None:
         previous, self.states[job] = self.states[job], state
@@ -112,11 +113,11 @@ class Scheduler:
                 with open(run.run.log(), "a") as log:
                     print(f"\nThe task failed: {run.note}.", file=log)
                 run.run.file("error").touch()
-        is_new, self.failed[job] = job not in self.failed, _last_change(job)
+        is_new, self.failed[job] = job not in self.failed, list_files(job)
         if is_new:
             self._display.failed(job, state)
             gs.on_job_failure(job)
-            if _last_change(job) != self.failed[job]:
+            if list_files(job) != self.failed[job]:
                 self._due.append(job)
 
     def _submit_from(self, jobs: dict[Job, Request], guard: int) -> None:
@@ -124,14 +125,12 @@ class Scheduler:
             job, request = next(iter(jobs.items()))
             if not request.engine.has_room(request.rqmt):
                 return
-            if job not in self._inspected_this_cycle:
-                self._examine(job)  # another manager may have taken it meanwhile
+            self._examine(job, fresh=True)  # another manager may have taken it meanwhile
             del jobs[job]
             if self.states[job].state not in FAILED and self.states[job].having(TO_SUBMIT):
                 self._submit(job, guard)
 
     def _submit(self, job: Job, guard: int) -> None:
-        self._inspected_this_cycle.discard(job)
         self.live[job] = self.states[job]
         try:
             if job not in self._set_up or not (job_directory(job) / "job.save").exists():
@@ -147,16 +146,11 @@ class Scheduler:
 
     def stop(self) -> None:
         """End the local tasks, and leave their jobs so that the next manager simply goes on."""
-        stopped = {run.directory: run for run in self._engine.stop() if not run.file("finished").exists()}
+        stopped = [run for run in self._engine.stop() if not run.file("finished").exists()]
+        for run in stopped:
+            run.file("error").unlink(missing_ok=True)
+            run.submit_log.unlink(missing_ok=True)  # so that it does not count against MAX_SUBMIT_RETRIES
+        directories = {run.directory for run in stopped}
         for job, state in self.states.items():
-            if state.task and (run := stopped.get(job_directory(job))):
-                run.submit_log.unlink(missing_ok=True)  # it does not count against MAX_SUBMIT_RETRIES
-                if not state.task.resumeable():
-                    set_aside(job)
-
-
-def _last_change(job: Job) -> int | None:
-    try:
-        return os.stat(job_directory(job)).st_mtime_ns
-    except FileNotFoundError:
-        return None
+            if state.task and not state.task.resumeable() and job_directory(job) in directories:
+                set_aside(job)

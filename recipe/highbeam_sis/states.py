@@ -1,13 +1,12 @@
 """A job's state, worked out from its files and the engine. The manager remembers nothing that a new one would need."""
 
-import os
 import time
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 
 from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core.job import Job
 from highbeam_sis.core.task import Rqmt, Task
-from highbeam_sis.directory import job_directory
+from highbeam_sis.directory import job_directory, list_files
 from highbeam_sis.engines.base import Ended, EngineBase, Live, NoAnswer
 from highbeam_sis.requirements import asked_for, to_request
 from highbeam_sis.runs import Run, Submission, read_submissions
@@ -25,6 +24,10 @@ class RunState:
     state: str = "runnable"
     note: str = ""
     ended: Ended | None = None
+
+    @property
+    def attempt(self) -> tuple[Run, int]:
+        return self.run, len(self.history)
 
 
 @dataclass
@@ -44,58 +47,61 @@ class Inspector:
         self.engine = engine
         self._patience = patience
         self._gone_since: dict[tuple[Run, int], float] = {}
+        self._errors_seen: set[tuple[Run, int]] = set()
 
     def asked_for(self, task: Task) -> Rqmt:
         return asked_for(task, self.engine.choose(task.rqmt()).default_rqmt)
 
-    def inspect(self, job: Job) -> JobState:
-        """The state of a job whose inputs are there."""
+    def inspect(self, job: Job, fresh: bool = False) -> JobState:
+        """The state of a job whose inputs are there. Without `fresh`, the engine may give an earlier answer."""
         directory = job_directory(job)
         if job._sis_finished():
             return JobState("finished")
-        files = set(os.listdir(directory)) if directory.is_dir() else set()
+        files = list_files(job)
         for task in job._sis_tasks():
             runs = [Run(directory, task.name(), number) for number in task.task_ids()]
             if runs := [run for run in runs if run.name("finished") not in files]:
-                state = self._task_state(task, runs, files)
+                state = self._task_state(task, runs, files, fresh)
                 if state.runs:
                     held = (job._sis_hold_job or "hold" in files) and state.state in TO_SUBMIT
                     return JobState("hold") if held else state
         return JobState("finished")
 
-    def _task_state(self, task: Task, runs: list[Run], files: set[str]) -> JobState:
+    def _task_state(self, task: Task, runs: list[Run], files: set[str], fresh: bool) -> JobState:
         engine = self.engine.choose(to_request(task, self.asked_for(task), [], None))
         histories = read_submissions(runs[0].submit_log)
         states = [RunState(run, histories[run.number]) for run in runs]
         for state in states:
+            if state.run.name("error") in files and not has_tries_left(task, state.run):
+                state.state = "error"
+                continue
             try:
-                state.state, state.note = self._run_state(engine, task, state, files)
+                sighting = engine.find(task, state.run, state.history[-1] if state.history else None, fresh)
+                state.state, state.note = self._run_state(task, state, sighting, state.run.name("log") in files)
             except NoAnswer as error:
                 state.state, state.note = "unknown", str(error)
+        self._errors_seen.update(state.attempt for state in states if state.state == "error")
         states = [state for state in states if state.state != "finished"]
         if not states:
             return JobState("finished")
         worst = min(states, key=lambda state: _WORST_FIRST.index(state.state))
         return JobState(worst.state, task, states, worst.note)
 
-    def _run_state(self, engine: EngineBase, task: Task, state: RunState, files: set[str]) -> tuple[str, str]:
-        run, last = state.run, state.history[-1] if state.history else None
-        if run.name("error") in files and not has_tries_left(task, run):
-            return "error", ""
-        for fresh in (False, True):  # an older answer will do, unless something is to be decided
-            sighting = engine.find(task, run, last, fresh)
-            if isinstance(sighting, Live):
-                return ("running", "") if not state.history[1:] and run.name("log") in files else astuple(sighting)
-            if sighting and sighting.files_may_be_late and not task.continuable and self._is_patient_with(state):
-                return "running", "waiting for its files to appear"
-        assert not isinstance(sighting, Live)
-        state.ended = sighting
-        if (not sighting or sighting.files_may_be_late) and run.has_worker():
+    def _run_state(self, task: Task, state: RunState, sighting: Live | Ended | None, has_log: bool) -> tuple[str, str]:
+        if isinstance(sighting, Live):
+            # The first log shows a start sooner than the next query does.
+            return ("running", "") if has_log and len(state.history) == 1 else (sighting.state, sighting.note)
+        if state.attempt in self._errors_seen or state.run.file("error").exists():
+            return _outcome(task, state)  # by its files alone: removing the marker is a way to go on
+        if sighting and sighting.files_may_be_late and not task.continuable and self._is_patient_with(state):
+            return "running", "waiting for its files to appear"
+        if (not sighting or sighting.files_may_be_late) and state.run.has_worker():
             return "running", ""
+        state.ended = sighting
         return _outcome(task, state)
 
     def _is_patient_with(self, state: RunState) -> bool:
-        since = self._gone_since.setdefault((state.run, len(state.history)), time.monotonic())
+        since = self._gone_since.setdefault(state.attempt, time.monotonic())
         return time.monotonic() - since < self._patience
 
 

@@ -31,7 +31,7 @@ def _checkout(place: pathlib.Path) -> pathlib.Path | None:
 
 
 def _git_state(root: pathlib.Path) -> dict[str, object]:
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--no-renames", "-uno"]
     lines = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.splitlines()
     return {
         "commit": next((line.split()[-1] for line in lines if line.startswith("# branch.oid")), None),

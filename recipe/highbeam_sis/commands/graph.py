@@ -53,9 +53,11 @@ def _svg(states: dict[Job, JobState], inputs: dict[Job, list[Job]]) -> str:
         )
     right = max((x + width for x, _, width in boxes.values()), default=0) + _GAP // 2
     bottom = max((y for _, y, _ in boxes.values()), default=0) + _ROW_HEIGHT
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{right}" height="{bottom}" font-family="monospace" font-size="12">'
-    background = '<rect width="100%" height="100%" fill="white"/>'
-    return "\n".join([head, background, '<g fill="none" stroke="#999">', *edges, "</g>", *nodes, "</svg>\n"])
+    head = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{right}" height="{bottom}" style="font: 12px monospace">',
+        '<rect width="100%" height="100%" fill="white"/>',
+    ]
+    return "\n".join([*head, '<g fill="none" stroke="#999">', *edges, "</g>", *nodes, "</svg>\n"])
 
 
 def _lay_out(inputs: dict[Job, list[Job]], widths: dict[Job, float]) -> dict[Job, tuple[int, int, int]]:

@@ -101,7 +101,8 @@ def _changed_creator(difference: Difference) -> tuple[Job, pathlib.Path] | None:
 def _print(job: Job, twin: pathlib.Path, differences: list[Difference]) -> None:
     print(f"\n{label(job)} differs from {os.path.relpath(twin)} in:")
     for place, old, new in differences[:_MOST_DIFFERENCES]:
-        start = max(0, len(os.path.commonprefix([old, new])) - _CONTEXT) if len(old + new) > 6 * _CONTEXT else 0
+        shared = len(os.path.commonprefix([old, new]))  # noqa: RUF071  (these are no paths)
+        start = shared - _CONTEXT if shared > 2 * _CONTEXT else 0
         print(f"  {place}: {_excerpt(old, start)} -> {_excerpt(new, start)}")
     if differences[_MOST_DIFFERENCES:]:
         print(f"  and {len(differences) - _MOST_DIFFERENCES} more places")

@@ -21,7 +21,7 @@ from highbeam_sis.explain import explain
 from highbeam_sis.heartbeat import heartbeat
 from highbeam_sis.locks import locked
 from highbeam_sis.machine import THREAD_VARIABLES, thread_limits
-from highbeam_sis.runs import RESUME_ME, RQMT_VARIABLE, Run
+from highbeam_sis.runs import MARKED_AS_FAILED, RESUME_ME, RQMT_VARIABLE, Run
 from highbeam_sis.versions import record_versions
 
 # How a task's subprocess ends when it is stopped from outside, as seen directly and through a shell.
@@ -116,6 +116,6 @@ def _leave_outcome(run: Run, error: BaseException) -> int:
         print(error, file=sys.stderr)
         return error.returncode if error.returncode > 0 else 128 - error.returncode
     message = f"error: {error}" if isinstance(error, HighbeamError) else ""
-    print(f"\n{message or explain(error)}", file=sys.stderr)
+    print(f"\n{message or explain(error)}", file=sys.stderr)  # a progress bar may have left its line open
     write_text(run.file("error"), message)
-    return 1
+    return MARKED_AS_FAILED

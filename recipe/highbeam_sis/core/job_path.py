@@ -89,7 +89,7 @@ class AbstractPath(DelayedBase):
 
     def _sis_hash(self) -> bytes:
         creator, path = self._hash_overwrite or (self.creator, self.path)
-        if hasattr(creator, "_sis_id"):
+        if creator and not isinstance(creator, str):
             creator = f"{creator._sis_id()}/output"
         return b"(Path, %b)" % sis_hash_helper((creator, path))
 

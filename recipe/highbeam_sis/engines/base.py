@@ -9,7 +9,7 @@ from typing import Any, Self
 from highbeam.errors import HighbeamError, suggest
 from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core.task import Rqmt, Task
-from highbeam_sis.runs import RESUME_ME, Run, Submission
+from highbeam_sis.runs import MARKED_AS_FAILED, RESUME_ME, Run, Submission
 
 news = threading.Event()  # set when a task ends, to wake the manager
 
@@ -39,6 +39,8 @@ class Ended:
         """From a worker's exit status, which is negative for a signal."""
         if status == RESUME_ME:
             return cls("it stopped, to be resumed")
+        if status == MARKED_AS_FAILED:
+            return cls("it failed", files_may_be_late=True)
         if status == 0:
             return cls("it ended without finishing")
         number = -status if status < 0 else status - 128  # a shell reports signal N as 128 + N

@@ -1,0 +1,70 @@
+"""An experiment directory to drive `sis` in."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parents[2]
+SIS = [sys.executable, "-P", "-c", "from highbeam_sis.cli import main; main()"]
+
+
+class Lab:
+    """An experiment directory with the repository's settings.py and the toy jobs, used through `sis`."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("SIS_")}
+        self.environment["CUDA_VISIBLE_DEVICES"] = ""
+        self.managers = []
+        shutil.copytree(Path(__file__).with_name("recipe"), folder / "recipe")
+        shutil.copy(REPOSITORY / "settings.py", folder)
+        (folder / "config").mkdir()
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def configure(self, body, header="def main():"):
+        text = f"from sisyphus import *\nfrom toy import *\n{header}\n{textwrap.indent(textwrap.dedent(body), '  ')}\n"
+        (self / "config/__init__.py").write_text(text)
+        shutil.rmtree(self / "config/__pycache__", ignore_errors=True)
+
+    def set(self, settings):
+        with open(self / "settings.py", "a") as file:
+            file.write(textwrap.dedent(settings) + "\n")
+
+    def start(self, *arguments, command=SIS, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
+        process = subprocess.Popen([*command, *arguments], cwd=self.folder, env=self.environment, text=True, **options)
+        self.managers.append(process)
+        return process
+
+    def sis(self, *arguments, status=0, **options):
+        return finish(self.start(*arguments, **options), status)
+
+    def run(self, *arguments, status=0):
+        return self.sis("manager", "-r", *arguments, status=status)
+
+    def ran(self):
+        return (self / "ran").read_text().splitlines() if (self / "ran").exists() else []
+
+    def submissions(self, alias):
+        lines = (self / f"alias/{alias}/submit_log.run").read_text().splitlines()
+        return [ast.literal_eval(line)[1] for line in lines]
+
+
+def finish(process, status=0):
+    output, _ = process.communicate(timeout=280)
+    assert process.returncode == status, output
+    return output
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
