@@ -10,6 +10,14 @@ from highbeam_sis.api import Job, Task, tk
 _PREFIX = "models/epoch"
 
 
+class Checkpoints(dict[int, tk.Path]):
+    def __missing__(self, epoch: int) -> tk.Path:
+        raise HighbeamError(
+            f"This training offers the epochs {sorted(self)}, not {epoch!r}. Add it to keep_epochs where the job is "
+            "first made."
+        )
+
+
 class TrainJob(Job):
     """Runs what `highbeam train` runs, for `num_epochs`. It resumes exactly after any interruption.
 
@@ -35,7 +43,7 @@ class TrainJob(Job):
         self.num_epochs = num_epochs
 
         self.out_model_dir = self.output_path("models", directory=True)
-        self.out_checkpoints = {epoch: self.output_path(f"{_PREFIX}.{epoch:03}") for epoch in kept}
+        self.out_checkpoints = Checkpoints({epoch: self.output_path(f"{_PREFIX}.{epoch:03}") for epoch in kept})
         self.out_scores = self.output_path(f"{_PREFIX}.scores.json")
         self.out_tensorboard = self.output_path(f"{_PREFIX}.tensorboard")
 

@@ -26,6 +26,8 @@ def test_train_choose_and_average(tmp_path):
         scores = [record.scores["dev_score_output"] for record in read_scores(job.out_scores.get_path())]
         assert best.out_epoch.get() == np.argmin(scores) + 1
         assert list(job.out_checkpoints) == [1, 9]
+        with pytest.raises(HighbeamError, match=r"offers the epochs \[1, 9\], not 5"):
+            job.out_checkpoints[5]
         store = CheckpointStore(f"{job.out_model_dir.get_path()}/epoch")
         first, chosen = (read_weights(store.epoch_path(epoch)) for epoch in (1, best.out_epoch.get()))
         for name, mean in read_weights(average.out_checkpoint.get_path()).items():

@@ -56,14 +56,10 @@ class Epoch:
         learner, state, epoch = self._learner, self._state, self._number
         plan = learner.train_feed.plan(epoch)
         state.batches_planned, state.plan_digest = len(plan), plan_digest(plan)
-        # Later epochs are taken to be as long as this one.
-        total_steps = state.step - state.batches_done + len(plan) * (self._options.num_epochs - epoch + 1)
         with progress_bar(f"epoch {epoch}/{self._options.num_epochs}", len(plan), unit="step") as bar:
             bar.n = bar.last_print_n = bar.initial = state.batches_done
-            for batch, ids in learner.train_feed.load(plan[state.batches_done :], epoch):
-                rate = step_rate(
-                    self._options, self._rate, state.step, total_steps, epoch, state.batches_done / len(plan)
-                )
+            for batch, ids in learner.train_feed.load(plan[state.batches_done :]):
+                rate = step_rate(self._options, self._rate, state.step, epoch, state.batches_done, len(plan))
                 result = learner.train_on(batch, ids, state.step, rate)
                 if problem := learner.non_finite(result, ids):
                     self._complain(f"Step {state.step} (epoch {epoch}): {problem}.")
@@ -91,10 +87,9 @@ class Epoch:
 
     def _score(self, name: str, feed: Feed) -> Totals:
         totals: Totals = {}
-        plan = feed.plan(1)
+        plan = feed.plan(self._number)
         with progress_bar(f"epoch {self._number} {name}", len(plan), unit="batch") as bar:
-            # Always as in the first epoch, so that scores can be compared.
-            for batch, ids in feed.load(plan, 1):
+            for batch, ids in feed.load(plan):
                 result = self._learner.score(batch, ids, self._state.step)
                 if problem := self._learner.non_finite(result, ids):
                     self._complain(

@@ -74,14 +74,16 @@ class Examples:
         if not sizes or sizes.keys() != steps.keys():
             raise HighbeamError(f"chunking needs a size and a step for the same keys of {list(self.lengths)}.")
         lead = "data" if "data" in sizes else min(sizes)
+        for key in self.lengths.keys() - sizes.keys():
+            if self.lengths[key].max() > 1:
+                raise HighbeamError(f"chunking leaves out {key!r}, so its frames would not match those of {lead!r}.")
         counts = {key: np.maximum(-((least.get(key, 0) - self.lengths[key]) // steps[key]), 1) for key in sizes}
         # A key with one frame for the whole sequence, such as its speaker, goes with every chunk.
-        cut = {key: (self.lengths[key] > 1) | (counts[key] == counts[lead]) for key in sizes}
+        cut = {key: self.lengths[key] > 1 for key in sizes}
         for key in sizes:
-            agree = (
-                self.lengths[key] == self.lengths[lead] if steps[key] == steps[lead] else counts[key] == counts[lead]
-            )
-            for index in np.flatnonzero(~agree & (self.lengths[key] > 1))[:1]:
+            same_rate = steps[key] == steps[lead]
+            differ = self.lengths[key] != self.lengths[lead] if same_rate else counts[key] != counts[lead]
+            for index in np.flatnonzero(differ & cut[key])[:1]:
                 raise HighbeamError(
                     f"chunking cannot align the {self.lengths[key][index]} frames of {key!r} with the "
                     f"{self.lengths[lead][index]} of {lead!r} in sequence {self.dataset.ids[index]!r}."
@@ -106,16 +108,22 @@ class Examples:
         return Examples(self.dataset, self.keys, self.sequences[kept], lengths, starts)
 
     def order(self, name: str, seed: int, epoch: int, partition_epoch: int) -> np.ndarray:
-        """The examples of an epoch. `partition_epoch` epochs in a row share one pass through all of them."""
+        """The examples of an epoch. `partition_epoch` epochs in a row share one pass through all sequences."""
         full_pass, part = divmod(epoch - 1, partition_epoch)
-        if name in _FIXED_ORDERS:
-            lengths = self.lengths.get("data", next(iter(self.lengths.values()), self.sequences))
-            ranks = lengths if name.startswith("sorted") else self.sequences
-            ranks = -ranks if name.endswith("reverse") else ranks
-        else:
-            # The chunks of a sequence stay together, so that it need not be read once for each.
-            ranks = np.random.default_rng([seed, full_pass]).permutation(len(self.dataset))[self.sequences]
-        return np.array_split(np.argsort(ranks, kind="stable"), partition_epoch)[part]
+        sequences = np.flatnonzero(np.bincount(self.sequences))
+        if name not in _FIXED_ORDERS:
+            sequences = np.random.default_rng([seed, full_pass]).permutation(sequences)
+        elif name.startswith("sorted") and self.lengths:
+            lengths = np.asarray(self.dataset.lengths("data" if "data" in self.lengths else min(self.lengths)))
+            sequences = sequences[np.argsort(lengths[sequences], kind="stable")]
+        sequences = np.array_split(sequences[::-1] if name.endswith("reverse") else sequences, partition_epoch)[part]
+        if filter_epoch := getattr(self.dataset, "filter_epoch", None):
+            sequences = filter_epoch(epoch, sequences)
+        # The chunks of a sequence stay together, so that it need not be read once for each.
+        ranks = np.full(len(self.dataset), -1)
+        ranks[sequences] = np.arange(len(sequences))
+        chosen = np.flatnonzero(ranks[self.sequences] >= 0)
+        return chosen[np.argsort(ranks[self.sequences[chosen]], kind="stable")]
 
     def load(self, planned: PlannedBatch, check: Check) -> tuple[Batch, list[str]]:
         """A padded batch and the id of each row."""

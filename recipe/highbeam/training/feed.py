@@ -8,8 +8,8 @@ import numpy as np
 
 from highbeam.batch import Batch
 from highbeam.data.batching import BatchLimits, Costs, PlannedBatch, choose_shapes, per_key, prefetch
-from highbeam.data.dataset import open_dataset
 from highbeam.errors import HighbeamError, suggest
+from highbeam.returnn.datasets import open_returnn_dataset
 from highbeam.training.examples import Check, Examples, check_order
 from highbeam.training.options import TrainOptions
 
@@ -31,7 +31,7 @@ class Feed:
     """Only the data that is trained on is shuffled, split into sub-epochs and limited in length."""
 
     def __init__(self, spec: Any, options: TrainOptions, consumer: Consumer, training: bool) -> None:
-        dataset = open_dataset(spec)
+        dataset = open_returnn_dataset(spec)
         examples = Examples.whole(dataset, consumer.keys)
         if not len(examples):
             raise HighbeamError("there are no sequences.")
@@ -39,16 +39,17 @@ class Feed:
         if options.chunking:
             examples = examples.chunked(options.chunking, options.min_chunk_size)
         self._unfiltered = len(examples)
-        self._order, self._partition_epoch = "default", 1
+        self._training, self._partition_epoch = training, 1
         if training:
             examples = examples.within(options.min_seq_length, options.max_seq_length)
-            self._order = check_order(_dataset_option(spec, "seq_ordering") or options.batching)
-            self._partition_epoch = _dataset_option(spec, "partition_epoch") or 1
-            if not len(examples):
-                raise HighbeamError(f"max_seq_length and min_seq_length leave none of {self._unfiltered} sequences.")
-            if self._partition_epoch not in range(1, len(examples) + 1):
+            self._order = check_order(getattr(dataset, "seq_ordering", None) or options.batching)
+            self._partition_epoch = getattr(dataset, "partition_epoch", None) or 1
+            count = len(np.unique(examples.sequences))
+            if not count:
+                raise HighbeamError(f"max_seq_length and min_seq_length leave none of {len(dataset)} sequences.")
+            if not isinstance(self._partition_epoch, int) or not 1 <= self._partition_epoch <= count:
                 raise HighbeamError(
-                    f"partition_epoch must be a whole number from 1 to {len(examples)}, not {self._partition_epoch!r}."
+                    f"partition_epoch must be a whole number from 1 to {count}, not {self._partition_epoch!r}."
                 )
         self._examples, self._check, self._seed = examples, consumer.check, options.random_seed
 
@@ -62,11 +63,11 @@ class Feed:
         self._buckets = choose_shapes(examples.lengths, len(examples), limits, costs)
 
     def plan(self, epoch: int) -> list[PlannedBatch]:
+        if not self._training:
+            return self._buckets.batches(np.arange(len(self._examples)))
         return self._buckets.batches(self._examples.order(self._order, self._seed, epoch, self._partition_epoch))
 
-    def load(self, plan: Sequence[PlannedBatch], epoch: int) -> Iterator[tuple[Batch, list[str]]]:
-        if set_epoch := getattr(self._examples.dataset, "set_epoch", None):
-            set_epoch(epoch)
+    def load(self, plan: Sequence[PlannedBatch]) -> Iterator[tuple[Batch, list[str]]]:
         return prefetch(lambda planned: self._examples.load(planned, self._check), plan)
 
     def describe(self) -> str:
@@ -80,10 +81,6 @@ class Feed:
             padded = np.array([sum(shape.frames.values()) for shape in shapes])[self._buckets.assignment].sum()
             text += f", {1 - sum(values.sum() for values in examples.lengths.values()) / padded:.0%} padding"
         return text
-
-
-def _dataset_option(spec: Any, name: str) -> Any:
-    return spec.get(name) if isinstance(spec, Mapping) else getattr(spec, name, None)
 
 
 def _check_limit_keys(options: TrainOptions, keys: Sequence[str]) -> None:

@@ -29,9 +29,11 @@ def epoch_rate(options: TrainOptions, history: Sequence[EpochScores], pretrain_e
     return rate * options.newbob_learning_rate_growth if trend < grow_below else rate
 
 
-def step_rate(options: TrainOptions, rate: float, step: int, total_steps: int, epoch: int, share_done: float) -> float:
-    """The rate of one step, in an epoch whose rate is `rate` and of which `share_done` is over."""
+def step_rate(options: TrainOptions, rate: float, step: int, epoch: int, batch: int, batches: int) -> float:
+    """The rate of one step, which is number `batch` (from 0) of `batches` in an epoch whose rate is `rate`."""
     if options.learning_rate_schedule:
+        # Epochs may differ in length. Going by the pace so far, a schedule has no jumps and ends with the training.
+        total_steps = round((step + 1) * options.num_epochs / (epoch - 1 + (batch + 1) / batches), 6)
         rate *= options.learning_rate_schedule.factor(step, total_steps)
     if options.dynamic_learning_rate:
         rate = float(
@@ -39,7 +41,7 @@ def step_rate(options: TrainOptions, rate: float, step: int, total_steps: int, e
                 global_train_step=step,
                 learning_rate=rate,
                 epoch=epoch,
-                epoch_continuous=epoch - 1 + share_done,
+                epoch_continuous=epoch - 1 + batch / batches,
                 network=None,
             )
         )

@@ -141,12 +141,12 @@ class TrainOptions(Options):
         if self.learning_rate_control == "newbob_abs":
             return self.newbob_error_threshold, self.newbob_error_threshold
         decay, grow = self.newbob_relative_error_threshold, self.newbob_relative_error_grow_threshold
-        return decay, decay if grow is None else grow
+        return decay, grow if grow is not None and self.learning_rate_control == "newbob_multi_epoch" else decay
 
 
 def _optimizer(given: Mapping[str, Any]) -> Any:
     """`optimizer` with the settings that RETURNN also takes at the top level."""
-    flagged = "adam" if given.get("adam") else "nadamkeras" if given.get("nadam") else "sgd"
+    flagged = "adam" if given.get("adam") else "nadam" if given.get("nadam") else "sgd"
     chosen = given.get("optimizer", flagged)
     options = {"class": chosen} if isinstance(chosen, str) else chosen
     if not isinstance(options, Mapping):

@@ -12,7 +12,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Schedule(Options):
-    def factor(self, step: int, total_steps: int) -> float:
+    def factor(self, step: int, total_steps: float) -> float:
         """The factor at `step`, counted from 0."""
         raise NotImplementedError
 
@@ -29,23 +29,23 @@ class Constant(Schedule):
             raise ValueError("give warmup_steps or warmup_fraction, not both.")
         return self
 
-    def factor(self, step: int, total_steps: int) -> float:
+    def factor(self, step: int, total_steps: float) -> float:
         warmup = self.warmup_steps or round(self.warmup_fraction * total_steps)
         return (step + 1) / warmup if step < warmup else self._after_warmup(step, warmup, total_steps)
 
-    def _after_warmup(self, step: int, warmup: int, total_steps: int) -> float:
+    def _after_warmup(self, step: int, warmup: int, total_steps: float) -> float:
         return 1.0
 
 
 class InverseSqrt(Constant):
-    def _after_warmup(self, step: int, warmup: int, total_steps: int) -> float:
+    def _after_warmup(self, step: int, warmup: int, total_steps: float) -> float:
         return math.sqrt(max(warmup, 1) / (step + 1))
 
 
 class Linear(Constant):
     final_factor: Share = 0.0
 
-    def _after_warmup(self, step: int, warmup: int, total_steps: int) -> float:
+    def _after_warmup(self, step: int, warmup: int, total_steps: float) -> float:
         left = self._left((step - warmup) / (total_steps - warmup))
         return self.final_factor + (1 - self.final_factor) * left
 
@@ -65,7 +65,7 @@ class OneCycle(Schedule):
     final_factor: Share = 0.001
     peak_fraction: Annotated[float, Field(gt=0, lt=0.5)] = 0.45
 
-    def factor(self, step: int, total_steps: int) -> float:
+    def factor(self, step: int, total_steps: float) -> float:
         corners = [0, self.peak_fraction, 2 * self.peak_fraction, 1]
         factors = [self.initial_factor, 1, self.initial_factor, self.final_factor]
         return float(np.interp(step / total_steps, corners, factors))
