@@ -63,7 +63,7 @@ class TrainJob(Job):
         overrides = {"model": self._prefix(), "tf_log_dir": None, "num_epochs": self.num_epochs}
         train(load_config(self.config.get_path(), overrides=overrides), keep_epochs=self.out_checkpoints.keys())
 
-    def path_available(self, path: tk.Path) -> bool:
+    def path_available(self, path: tk.AbstractPath) -> bool:
         if path.path.removeprefix(f"{_PREFIX}.").isdigit():
             return os.path.isdir(path.get_path())
         return super().path_available(path)

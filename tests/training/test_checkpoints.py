@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import safetensors.numpy
+import tensorflow as tf
 
 from highbeam.errors import HighbeamError
 from highbeam.training.checkpoints import (
@@ -33,6 +34,7 @@ def test_a_checkpoint_comes_back_as_saved_and_supersedes_points_within_an_epoch(
     assert [stored.path.name for stored in store.stored()] == ["net[1].999", "net[1].1000.at-10-of-20"]
     assert read_state(path) == state
     np.testing.assert_equal(read_weights(path), WEIGHTS)
+    assert len({file.stat().st_mode for file in path.iterdir()}) == 1
     store.save(after(1000), WEIGHTS, {})
     assert [stored.epochs_done for stored in store.stored()] == store.epochs() == [999, 1000]
 
@@ -92,6 +94,12 @@ def test_preloading_reports_what_was_loaded_unused_and_left(tmp_path):
     ]
     mapped = preloaded(tmp_path, {"ignore_missing": True, "var_name_mapping": {"new/b": "enc/b"}})
     assert list(mapped.weights) == ["new/b"]
+
+
+def test_preloading_reads_returnns_checkpoints(tmp_path):
+    name = str(tmp_path / "network.040")
+    tf.raw_ops.SaveV2(prefix=name, tensor_names=["b"], shape_and_slices=[""], tensors=[tf.range(3.0)])
+    assert preload({"x": Preload(filename=name, prefix="new/")}, SHAPES).weights["new/b"].tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,9 @@ class CheckpointStore:
         path = self.epoch_path(state.epoch)
         if state.batches_done:
             path = path.with_name(f"{path.name}.at-{state.batches_done}-of-{state.batches_planned}")
-            if path.exists():  # left by a run with other batches
+            if path.exists():
+                if read_state(path).plan_digest == state.plan_digest:  # saved already, before scoring began
+                    return path
                 self.remove(path)
         with atomic_path(path) as draft:
             draft.mkdir()
@@ -154,12 +156,14 @@ def average_weights(paths: Sequence[StrPath]) -> dict[str, np.ndarray]:
 
 def _write_arrays(path: Path, arrays: Arrays) -> None:
     header = {name: str(value) for name, value in CHECKPOINT_FORMAT.header.items()}
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    path.touch()
+    usual_mode = path.stat().st_mode
     try:
-        safetensors.numpy.save_file(
-            {name: np.asarray(array, order="C") for name, array in arrays.items()}, path, header
-        )
+        safetensors.numpy.save_file(contiguous, path, header)
     except safetensors.SafetensorError as error:
         raise HighbeamError(f"{path}: cannot be written ({error}).") from None
+    path.chmod(usual_mode)  # safetensors leaves its file unreadable for colleagues
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:

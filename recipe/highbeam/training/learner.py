@@ -68,7 +68,7 @@ class Learner:
         """What is not finite in a step, and for which sequences."""
         objective = float(result.objective)
         if not math.isfinite(objective):
-            rows = np.flatnonzero(~np.isfinite(result.per_sequence.numpy()[: len(ids)]))
+            rows = np.flatnonzero(~np.isfinite(result.per_sequence.numpy()[: len(ids)])).tolist()
             return f"the loss is {objective} for {_some([ids[row] for row in rows] or ids)}"
         bad = ~np.isfinite(result.gradient_squares.numpy())
         if bad.any():
@@ -85,9 +85,9 @@ class Learner:
     def preload(self) -> None:
         entries = {}
         for name, entry in sorted(self.options.preload_from_files.items()):
-            if entry.init_for_train:
+            if entry and entry.init_for_train:
                 entries[name] = entry
-            else:
+            elif entry:
                 log.warning("preload_from_files[%r] lacks init_for_train, so it is not loaded for training.", name)
         if self.options.import_model_train_epoch1:
             entries["import_model_train_epoch1"] = Preload(filename=self.options.import_model_train_epoch1)

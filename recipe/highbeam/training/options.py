@@ -97,7 +97,7 @@ class TrainOptions(Options):
     newbob_multi_update_interval: PositiveInt | None = None
     calculate_exp_loss: bool = False
 
-    preload_from_files: dict[str, Preload] = Field(default_factory=dict)
+    preload_from_files: dict[str, Preload | None] = Field(default_factory=dict)
     import_model_train_epoch1: Annotated[str | None, BeforeValidator(str)] = None
     frozen_parameters: Names = ()
 

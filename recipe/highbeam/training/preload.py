@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from highbeam.errors import HighbeamError, suggest
+from highbeam.returnn.checkpoints import as_parameters, is_checkpoint, read_checkpoint
 from highbeam.training.checkpoints import read_weights
 from highbeam.training.validation import Options
 
@@ -39,7 +40,7 @@ def preload(entries: Mapping[str, Preload], shapes: Shapes) -> Preloaded:
     result = Preloaded()
     for name, entry in entries.items():
         try:
-            stored = read_weights(entry.filename)
+            stored = _read(entry, shapes)
             sources = _match(entry, shapes, stored, taken=result.weights)
         except HighbeamError as error:
             raise HighbeamError(f"Preloading {name!r}: {error}") from None
@@ -48,6 +49,13 @@ def preload(entries: Mapping[str, Preload], shapes: Shapes) -> Preloaded:
         result.report.append(f"Unused in {entry.filename}: {listing(stored.keys() - sources.values())}")
     result.report.append(f"Left at their initial values: {listing(shapes.keys() - result.weights.keys())}")
     return result
+
+
+def _read(entry: Preload, shapes: Shapes) -> dict[str, np.ndarray]:
+    if not is_checkpoint(entry.filename):
+        return read_weights(entry.filename)
+    wanted = {path.replace(entry.prefix, ""): shape for path, shape in shapes.items() if entry.prefix in path}
+    return as_parameters(read_checkpoint(entry.filename), wanted)
 
 
 def _match(entry: Preload, shapes: Shapes, stored: Mapping[str, np.ndarray], taken: Collection[str]) -> dict[str, str]:

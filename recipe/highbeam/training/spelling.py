@@ -73,7 +73,7 @@ def _mentioned(source: str) -> set[str]:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             names.add(node.id)
         elif isinstance(node, ast.Call):
-            names.update(part.value for part in node.args if isinstance(part, ast.Constant))
+            names.update(str(part.value) for part in node.args if isinstance(part, ast.Constant))
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             names.update(re.findall(r"""\(["'](\w+)["']""", node.value))
     return names
