@@ -62,10 +62,15 @@ class ScoreJob(Job):
         from highbeam.scoring.evaluation import score_files
 
         utt2spk = None if self.utt2spk is None else self.utt2spk.get_path()
-        score, alignments = score_files(
+        score, alignments, formats = score_files(
             self.reference.get_path(), self.hypotheses.get_path(), self.metrics, self.options, utt2spk
         )
-        sections = [summary.overview(score, {}), summary.speaker_table(score), summary.confusion_table(score)]
+        sections = [
+            summary.overview(score, {}),
+            summary.describe_pairing(score.utterances, formats),
+            summary.speaker_table(score),
+            summary.confusion_table(score),
+        ]
         write_text(self.out_summary.get_path(), "\n\n".join(sections) + "\n")
         write_text(self.out_alignments.get_path(), summary.alignment_listing(alignments) + "\n")
         score.write(self.out_score.get_path())

@@ -21,6 +21,7 @@ WORST_KEPT = 20
 class Evaluation(NamedTuple):
     score: Score
     alignments: dict[str, Alignment]  # by id, in the units of the first error rate, or else in words
+    formats: tuple[str, ...] = ()  # of the reference and hypothesis files
 
 
 def score_files(
@@ -32,7 +33,8 @@ def score_files(
 ) -> Evaluation:
     options = options or ScoringOptions()
     labelled = label_metrics(metrics)
-    return score_pairs(read_pairs(reference, hypothesis, options, utt2spk), labelled, options)
+    pairs, formats = read_pairs(reference, hypothesis, options, utt2spk)
+    return score_pairs(pairs, labelled, options)._replace(formats=formats)
 
 
 def score_pairs(pairs: Sequence[Pair], metrics: Metrics = "wer", options: ScoringOptions | None = None) -> Evaluation:

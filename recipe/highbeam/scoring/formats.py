@@ -5,23 +5,26 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePath
+from itertools import islice
+from pathlib import Path
 
-from highbeam.data.corpus import stream_corpus
+from highbeam.data.corpus import CORPUS_FORMAT
 from highbeam.errors import HighbeamError
 from highbeam.files import StrPath, read_lines
 from highbeam.scoring.text import Transcript, parse_sclite
 
 _LINE_OF = {
-    "stm": re.compile(r"\s*(\S+\s+){3}\d+\.\d+\s+\d+\.\d+(\s|$)"),
-    "ctm": re.compile(r"\s*(\S+\s+){2}\d+\.\d+\s+\d+\.\d+\s+\S+(\s+\S+)?\s*$"),
+    "stm": re.compile(r"\s*(\S+\s+){3}[\d.]+\s+\d+\.\d+(\s|$)"),
+    "ctm": re.compile(r"\s*(\S+\s+){2}[\d.]+\s+\d+\.\d+\s+\S+(\s+\S+)?\s*$"),
     "trn": re.compile(r"(.*\s)?\([^()\s]+\)\s*$"),
     "tsv": re.compile(r"[^\t]+\t"),
-    "kaldi": re.compile(r"\s*(?=\S*[\d_/-])\S+(\s|$)"),
+    "kaldi": re.compile(r"\s*(?=\S*\d|\S*\w[_/-]\w)"),
 }
-_OTHER_SEPARATOR = re.compile(r'"?[\w./-]*[^\W\d][\w./-]*\d"?([,;|])\S')
+_OTHER_SEPARATOR = re.compile(r'"?[\w./-]*[^\W\d][\w./-]*\d"?[,;|]\S|\d+[,;|]"?[^\W\d]')
+_DICT_START = re.compile(r"""\s*\{\s*($|['"])""")
 _HEADER = re.compile(r"\s*(utt(erance)?_?)?id\s+(text|transcript(ion)?|sentence|hyp(othesis)?|ref(erence)?)\s*$", re.I)
-_SUFFIXES = {".trn": "trn", ".stm": "stm", ".ctm": "ctm", ".tsv": "tsv", ".jsonl": "corpus"}
+_SUFFIXES = {".trn": "trn", ".stm": "stm", ".ctm": "ctm", ".tsv": "tsv"}
+_CORPUS_SUFFIXES = (".jsonl", ".json", ".xml", ".zip")
 _LINES_SAMPLED = 200
 
 
@@ -33,28 +36,37 @@ class TranscriptFile:
     def lines(self) -> list[str]:
         return list(read_lines(self.path))
 
+    @property
+    def suffix(self) -> str:
+        return Path(str(self.path).lower().removesuffix(".gz")).suffix
+
+    @property
+    def is_named_like_a_corpus(self) -> bool:
+        return self.suffix in _CORPUS_SUFFIXES or Path(self.path).is_dir()
+
     def entries(self) -> Iterator[tuple[int, str]]:
         """The numbered lines that are neither blank, nor comments, nor a row of column names."""
         for number, line in enumerate(self.lines, start=1):
             if line.strip() and not line.startswith(";;") and not (number == 1 and _HEADER.match(line)):
                 yield number, line
 
-    def place(self, line: int) -> str:
-        return f"{self.path}, line {line}"
+    def place(self, line: int | None) -> str:
+        return f"{self.path}, line {line}" if line else str(self.path)
 
     def recognise(self) -> str | None:
         """The format that the name or most lines show. None if they show none, as in plain text."""
-        suffix = PurePath(str(self.path).lower().removesuffix(".gz")).suffix
-        if suffix in _SUFFIXES:
-            return _SUFFIXES[suffix]
-        sample = [line for _, (_, line) in zip(range(_LINES_SAMPLED), self.entries(), strict=False)]
+        if self.suffix in _SUFFIXES:
+            return _SUFFIXES[self.suffix]
+        if self.is_named_like_a_corpus:
+            return "corpus"
+        sample = [line for _, line in islice(self.entries(), _LINES_SAMPLED)]
         if not sample:
             return None
-        if sample[0].startswith('{"'):
+        if CORPUS_FORMAT.header["format"] in sample[0]:
             return "corpus"
-        if sample[0].strip() == "{":
+        if _DICT_START.match(sample[0]):
             return "returnn"
-        if suffix == ".csv" or _most(_OTHER_SEPARATOR, sample):
+        if self.suffix == ".csv" or _most(_OTHER_SEPARATOR, sample):
             raise HighbeamError(f"{self.path}: looks like CSV. Put a tab or a space between each id and its text.")
         return next((name for name, pattern in _LINE_OF.items() if _most(pattern, sample)), None)
 
@@ -67,9 +79,11 @@ def _most(pattern: re.Pattern[str], lines: list[str]) -> bool:
 
 
 def _read_corpus(file: TranscriptFile) -> Iterator[Transcript]:
-    for number, utterance in enumerate(stream_corpus(file.path), start=2):
+    from highbeam.data.readers import open_corpus
+
+    for utterance in open_corpus(file.path, None if file.is_named_like_a_corpus else "highbeam"):
         texts = tuple(tuple(text.split()) for text in (utterance.text, *utterance.alternatives))
-        yield Transcript(utterance.id, number, texts, utterance.speaker)
+        yield Transcript(utterance.id, None, texts, utterance.speaker)
 
 
 def _read_trn(file: TranscriptFile) -> Iterator[Transcript]:

@@ -12,6 +12,7 @@ from highbeam.scoring.text import Text, Transcript
 from highbeam.scoring.timed import read_timed
 
 _IDS_LISTED = 3
+_SURELY_AN_ID = re.compile(r"[a-z]\d|_|\w-\d", re.IGNORECASE)
 _FEWEST_UNIQUE_WORDS_TO_DOUBT = 12
 
 
@@ -22,10 +23,14 @@ class Pair(NamedTuple):
     speaker: str | None = None
 
 
+class Pairing(NamedTuple):
+    pairs: list[Pair]  # in the order of the reference
+    formats: tuple[str, str]  # that the two files were read in
+
+
 def read_pairs(
     reference: StrPath, hypothesis: StrPath, options: ScoringOptions, utt2spk: StrPath | None = None
-) -> list[Pair]:
-    """The utterances of two files, in the order of the reference."""
+) -> Pairing:
     files = TranscriptFile(reference), TranscriptFile(hypothesis)
     formats = _choose_formats(*files, options)
     if formats == ("stm", "ctm"):
@@ -46,10 +51,11 @@ def read_pairs(
     if not references:
         raise HighbeamError(f"{reference}: holds no utterances.")
     speaker_of = _listed_speakers(utt2spk) if utt2spk else _own_speakers(options.speaker_pattern)
-    return [
+    pairs = [
         Pair(said.id, said.texts, heard.texts[0], speaker_of(said))
         for said, heard in zip(references, hypotheses, strict=True)
     ]
+    return Pairing(pairs, formats)
 
 
 def _choose_formats(reference: TranscriptFile, hypothesis: TranscriptFile, options: ScoringOptions) -> tuple[str, str]:
@@ -71,7 +77,8 @@ def _refuse_doubtful_ids(reference: TranscriptFile, hypothesis: TranscriptFile, 
     lines, heard = ([line.split() for _, line in file.entries()] for file in (reference, hypothesis))
     starts, heard_starts = [words[0] for words in lines], [words[0] for words in heard]
     if "kaldi" in recognised:
-        doubtful = all(word.isdigit() for words in lines for word in words) and bool(lines)
+        only_digits = all(word.isdigit() for words in lines for word in words)
+        doubtful = bool(lines) and (only_digits or (len(lines) == 1 and not _SURELY_AN_ID.search(starts[0])))
     else:
         unique = len(set(starts)) == len(starts)
         shuffled = starts != heard_starts and sorted(starts) == sorted(heard_starts)
@@ -126,7 +133,7 @@ def _in_reference_order(
 def _complaint(file: TranscriptFile, strays: list[Transcript], fault: str) -> str:
     if not strays:
         return ""
-    listed = ", ".join(f"{stray.id!r} (line {stray.line})" for stray in strays[:_IDS_LISTED])
+    listed = ", ".join(repr(stray.id) + f" (line {stray.line})" * bool(stray.line) for stray in strays[:_IDS_LISTED])
     subject = f"1 id of {file.path} is" if len(strays) == 1 else f"{len(strays)} ids of {file.path} are"
     return f"{subject} {fault}: {listed}{', ...' if len(strays) > _IDS_LISTED else '.'}"
 
@@ -136,9 +143,8 @@ def _index(file: TranscriptFile, transcripts: list[Transcript], key: Callable[[s
     for transcript in transcripts:
         first = by_id.setdefault(key(transcript.id), transcript)
         if first is not transcript:
-            raise HighbeamError(
-                f"{file.place(transcript.line)}: the id {transcript.id!r} is repeated from line {first.line}."
-            )
+            origin = f" from line {first.line}" if first.line else ""
+            raise HighbeamError(f"{file.place(transcript.line)}: the id {transcript.id!r} is repeated{origin}.")
     return by_id
 
 

@@ -1,6 +1,6 @@
 """A score as text for people, and as JSON for scripts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
@@ -37,6 +37,11 @@ def describe_edits(measured: Measurement) -> str:
 
 def describe_comparison(comparison: Comparison) -> str:
     return f"{_with_interval(comparison.difference, '+')} against the baseline, {format_p_value(comparison.p_value)}"
+
+
+def describe_pairing(utterances: int, formats: Sequence[str]) -> str:
+    how = "line by line" if "plain" in formats else "by time" if "ctm" in formats else "by id"
+    return f"{utterances:,} utterances, matched {how} ({' against '.join(formats)})"
 
 
 def overview(score: Score, comparisons: Mapping[str, Comparison]) -> str:

@@ -24,7 +24,7 @@ class Transcript(NamedTuple):
     """One utterance of a reference or hypothesis file."""
 
     id: str
-    line: int
+    line: int | None  # None in a corpus, which need not consist of lines
     texts: tuple[Text, ...]  # a reference may list several correct ones
     speaker: str | None = None
 

@@ -1,6 +1,7 @@
 """NIST's time-marked formats: reference segments (STM) and hypothesis words (CTM)."""
 
 import math
+import re
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from highbeam.errors import HighbeamError
 from highbeam.scoring.formats import TranscriptFile
 from highbeam.scoring.text import Alternation, Text, Transcript, parse_sclite, sclite_word
 
+_CONFIDENCE = re.compile(r"[-+]?([\d.]+(e[-+]?\d+)?|inf|nan)|<?na>?", re.IGNORECASE)
 _IGNORED = {"ignore_time_segment_in_scoring", "ignoretimesegmentinscoring"}
 
 Channel = tuple[str, str]  # recording and channel, in lower case as sclite compares them
@@ -80,7 +82,7 @@ def _read_ctm(file: TranscriptFile) -> dict[Channel, list[_Word]]:
     options: list[list[_Word]] = []  # of the alternation that is open
     for number, line in file.entries():
         fields, place = line.split(), file.place(number)
-        if len(fields) < 5:
+        if len(fields) < 5 or (fields[5:] and not _CONFIDENCE.fullmatch(fields[5])):
             raise HighbeamError(f"{place}: expected 'recording channel start duration word [confidence]'.")
         in_channel, marker = words[fields[0].lower(), fields[1].lower()], fields[4].upper()
         if marker not in ("<ALT_BEGIN>", "<ALT>", "<ALT_END>"):

@@ -49,14 +49,14 @@ def score(
         hypothesis_format=hyp_format or format,
         speaker_pattern=speaker_pattern,
     )
-    found, aligned = score_files(reference, hypothesis, metrics, options, utt2spk)
+    found, aligned, formats = score_files(reference, hypothesis, metrics, options, utt2spk)
     comparisons = {}
     if baseline is not None:
         other = score_files(reference, baseline, metrics, options, utt2spk).score
         comparisons = {label: found.compare(other, label) for label in found.measurements}
 
     if as_json:
-        document = summary.as_json(found, comparisons)
+        document = {**summary.as_json(found, comparisons), "formats": formats}
         if confusions:
             document["confusions"] = [confusion._asdict() for confusion in found.confusions]
         if alignments:
@@ -67,6 +67,6 @@ def score(
         alignments and summary.alignment_listing(aligned),
         confusions and summary.confusion_table(found),
         speakers and summary.speaker_table(found),
-        summary.overview(found, comparisons),
+        f"{summary.overview(found, comparisons)}\n{summary.describe_pairing(found.utterances, formats)}",
     ]
     typer.echo("\n\n".join(section for section in sections if section))
