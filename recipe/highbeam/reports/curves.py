@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from highbeam.data.formats import Format
@@ -20,8 +20,8 @@ class Curve(NamedTuple):
     values: tuple[float, ...]
 
 
-def read_curves(score_files: Mapping[str, str]) -> dict[str, tuple[Curve, ...]]:
-    """The curves of all trainings ({path: name}), by the quantity that they show."""
+def read_curves(score_files: Iterable[str]) -> dict[str, tuple[Curve, ...]]:
+    """The curves of all trainings, by the quantity that they show."""
     panels = defaultdict(list)
     for system, path in enumerate(score_files):
         points: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)

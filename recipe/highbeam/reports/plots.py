@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from highbeam.reports.curves import Curve
 
@@ -40,8 +40,8 @@ def line_style(dataset: str) -> str:
 
 def plot_curves(curves: Sequence[Curve]) -> str:
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(3.9, 2.6))
-        axes = figure.add_axes((0.16, 0.17, 0.81, 0.79), xlabel="epoch")
+        figure = Figure(figsize=(3.4, 2.5))
+        axes = figure.add_axes((0.17, 0.18, 0.8, 0.78), xlabel="epoch")
         for curve in curves:
             axes.plot(
                 curve.epochs,
@@ -57,7 +57,9 @@ def plot_curves(curves: Sequence[Curve]) -> str:
         finite = [value for curve in curves for value in curve.values if math.isfinite(value)]
         if finite and 0 < _RANGE_FOR_LOG_SCALE * min(finite) < max(finite):
             axes.set_yscale("log")
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 3) if max(finite) < 1e3 * min(finite) else (1,)))
             axes.yaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
         image = io.BytesIO()
         figure.savefig(image, format="svg", transparent=True, metadata={"Date": None})
     return _data_uri("image/svg+xml", image)

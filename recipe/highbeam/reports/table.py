@@ -1,8 +1,11 @@
 """The numbers of a report: tidy, and arranged with a line per system and a column per corpus and metric."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -58,7 +61,8 @@ class Line:
 class Table:
     def __init__(self, rows: Sequence[Row]) -> None:
         self.rows = rows
-        self.scores = [Score.read(row.score) if row.status == "finished" else None for row in rows]
+        self._baselines = {row.corpus: row for row in rows if row.baseline}
+        self.scores = [_read(_Stored.at(row.score)) if row.status == "finished" else None for row in rows]
         self.cells = [self._cell(position, metric) for position, row in enumerate(rows) for metric in row.metrics]
         self.key_names = [name for name in _KEYS if any(getattr(row, name) not in (None, "") for row in rows)]
         corpora = list(dict.fromkeys(row.corpus for row in rows))
@@ -98,16 +102,16 @@ class Table:
         if score is None:
             return Cell(row, position, metric)
         cell = Cell(row, position, metric, score.measurements[metric])
-        rivals = zip(self.rows, self.scores, strict=True)
-        baselines = [found for other, found in rivals if other.baseline and other.corpus == row.corpus]
+        baseline = self._baselines.get(row.corpus)
         if row.baseline:
             cell.mark = BASELINE
-        elif baselines and baselines[0] is not None and score.is_comparable(baselines[0], metric):
-            cell.comparison = score.compare(baselines[0], metric)
-            p_value = cell.comparison.p_value
-            cell.mark = SIGNIFICANT if p_value is not None and p_value < SIGNIFICANCE else ""
-        elif baselines:
-            cell.mark = INCOMPARABLE
+        elif baseline is not None:
+            if baseline.status == "finished":
+                cell.comparison = _compare(_Stored.at(row.score), _Stored.at(baseline.score), metric)
+            if cell.comparison is None or cell.comparison.p_value is None:
+                cell.mark = INCOMPARABLE
+            elif cell.comparison.p_value < SIGNIFICANCE:
+                cell.mark = SIGNIFICANT
         return cell
 
     def _arrange(self) -> list[Line]:
@@ -121,6 +125,28 @@ class Table:
             line.cells[column] = cell
             repeats[keys, column] += 1
         return list(lines.values())
+
+
+class _Stored(NamedTuple):
+    """One state of a score file. A live report is rebuilt often, and most of its rows have not changed."""
+
+    path: str
+    modified: int
+
+    @classmethod
+    def at(cls, path: str) -> "_Stored":
+        return cls(path, os.stat(path).st_mtime_ns)
+
+
+@cache
+def _read(stored: _Stored) -> Score:
+    return Score.read(stored.path)
+
+
+@cache
+def _compare(system: _Stored, baseline: _Stored, metric: str) -> Comparison | None:
+    ours, theirs = _read(system), _read(baseline)
+    return ours.compare(theirs, metric) if ours.is_comparable(theirs, metric) else None
 
 
 def _mark_best(column: list[Cell]) -> None:
