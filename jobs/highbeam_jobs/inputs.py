@@ -63,7 +63,13 @@ class DownloadJob(Job):
     """
 
     def __init__(self, url: str, checksum: str | None = None, name: str | None = None) -> None:
-        if checksum is not None and checksum.partition(":")[0] not in ("md5", "sha1", "sha256", "sha512"):
+        if checksum is not None and checksum.partition(":")[0] not in (
+            "md5",
+            "sha1",
+            "sha256",
+            "sha512",
+            "text-sha256",
+        ):
             raise HighbeamError(f"A checksum starts with its algorithm, as in 'sha256:9f86...', unlike {checksum!r}.")
         self.url = url
         self.checksum = checksum

@@ -13,13 +13,14 @@ from highbeam.errors import HighbeamError
 from highbeam.files import atomic_path
 from highbeam.progress import progress_bar
 
-MAX_GROWTH = 100  # times the archive's size, beyond the first gigabyte
+MAX_GROWTH = 100  # times the archive's size
+_ALWAYS_ALLOWED_BYTES = 1 << 30
 
 
 def unpack(archive: Path, folder: Path) -> None:
     """`folder` appears only when all is unpacked."""
     try:
-        allowed_bytes = (1 << 30) + MAX_GROWTH * archive.stat().st_size
+        allowed_bytes = _ALWAYS_ALLOWED_BYTES + MAX_GROWTH * archive.stat().st_size
         with atomic_path(folder) as draft, progress_bar(f"Unpacking {archive.name}", None, "file") as bar:
             draft.mkdir()
             for name, size, content in _zip_files(archive) if archive.suffix == ".zip" else _tar_files(archive):

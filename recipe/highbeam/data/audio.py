@@ -20,6 +20,7 @@ from highbeam.errors import HighbeamError
 
 MAX_SECONDS = 4 * 3600  # per utterance; longer recordings need segments
 _END_TOLERANCE = 0.5  # seconds that a segment may reach past its recording, as in Kaldi
+_OGG_PAGE_SAMPLES = 255 * 4096  # at most
 _UNKNOWN_WAV_BYTES = 0x7FFF0000  # a program that writes to a pipe claims at least this size
 
 
@@ -27,9 +28,11 @@ def read_audio(utterance: Utterance, sample_rate: int | None = None) -> tuple[np
     """Mono float32 samples and their rate, which is `sample_rate` if that is given."""
     with _opened(utterance) as recording:
         first, count = _segment(utterance, recording)
-        if first:
-            recording.seek(first)
-        channels = recording.read(count, dtype="float32", always_2d=True)
+        # libsndfile lands on a wrong sample when it seeks into an Ogg file's last page.
+        landing = min(first, max(recording.frames - _OGG_PAGE_SAMPLES, 0)) if recording.format == "OGG" else first
+        if landing:
+            recording.seek(landing)
+        channels = recording.read(first - landing + count, dtype="float32", always_2d=True)[first - landing :]
         rate = recording.samplerate
         if len(channels) < count and recording.format != "MP3":  # whose header holds an estimate
             raise HighbeamError(f"the file is cut short: it has {len(channels)} of {count} samples")
@@ -121,7 +124,8 @@ def _check_header(utterance: Utterance, recording: soundfile.SoundFile) -> None:
     # libsndfile reads what is left of a truncated file, and mentions the loss only in its log.
     log = recording.extra_info
     sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", log, re.MULTILINE)
-    if (sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_WAV_BYTES) or "lacks an end-of-stream bit" in log:
+    short_wav = sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_WAV_BYTES
+    if short_wav or "lacks an end-of-stream bit" in log or "Junk after the last page" in log:
         raise HighbeamError("the file is cut short")
 
 

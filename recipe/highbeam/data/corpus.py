@@ -119,6 +119,8 @@ def _parse(line: str) -> Utterance:
             raise ValueError(f"{name!r} must be of type {_JSON_TYPES[name][0].__name__}, not {value!r}.")
     if "alternatives" in fields:
         fields["alternatives"] = tuple(fields["alternatives"])
+        if not all(isinstance(text, str) for text in fields["alternatives"]):
+            raise ValueError("'alternatives' must list texts.")
     return Utterance(**fields)
 
 

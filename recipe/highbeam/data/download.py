@@ -21,7 +21,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 def obtain(url: str, path: Path, checksum: str | None) -> None:
-    """Make `path` the file at `url`. `checksum` is `algorithm:hex digits`."""
+    """Make `path` the file at `url`. `checksum` is `algorithm:hex digits`; `text-sha256` ignores carriage returns."""
     copies = list(local_copies(path.name))
     if checksum is None and len(copies) > 1:
         raise HighbeamError(f"HIGHBEAM_DATA holds both {copies[0]} and {copies[1]}. Give a checksum or the path.")
@@ -108,5 +108,8 @@ def _has_checksum(path: Path, checksum: str | None) -> bool:
     if checksum is None:
         return True
     algorithm, _, digits = checksum.partition(":")
+    digest = hashlib.new(algorithm.removeprefix("text-"), usedforsecurity=False)
     with path.open("rb") as file:
-        return hashlib.file_digest(file, algorithm).hexdigest() == digits.lower()
+        while block := file.read(_BLOCK_BYTES):
+            digest.update(block.replace(b"\r", b"") if algorithm.startswith("text-") else block)
+    return digest.hexdigest() == digits.lower()

@@ -2,10 +2,10 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from highbeam.data.corpus import Utterance
 from highbeam.data.features import compute_features, frame_count, join_frames
 from highbeam.data.formats import Format
 from highbeam.data.settings import AudioFeatures
-from highbeam.data.vocabulary import VOCABULARY_FORMAT, Vocabulary, load_vocabulary
+from highbeam.data.vocabulary import VOCABULARY_FORMAT, Vocabulary, load_vocabulary, vocabulary_from_fields
 from highbeam.errors import HighbeamError
 from highbeam.files import StrPath
 
@@ -29,18 +29,19 @@ Statistic = Sequence[float] | float | str  # one value per feature, one for all,
 
 @dataclass(frozen=True)
 class TextFrontEnd:
-    """Source text as labels. Its stored form is the vocabulary's file.
+    """Source text as labels, followed by `postfix`. A vocabulary's file serves as one without a postfix.
 
     A vocabulary with letters of one case only gets its input in that case.
     """
 
     vocabulary: Vocabulary
+    postfix: Sequence[int] = ()
     kind: ClassVar[str] = "text"
 
     def __call__(self, utterance: Utterance) -> np.ndarray:
         if utterance.source is None:
             raise HighbeamError(f"Utterance {utterance.id!r} has no source text.")
-        return np.array(self.vocabulary.encode(self._in_case(utterance.source)), np.int32)
+        return np.array([*self.vocabulary.encode(self._in_case(utterance.source)), *self.postfix], np.int32)
 
     def from_input(self, line: str) -> np.ndarray:
         """The labels of a user's line, with a warning if some are unknown."""
@@ -50,10 +51,10 @@ class TextFrontEnd:
         return labels
 
     def save(self, path: StrPath) -> None:
-        self.vocabulary.save(path)
+        FRONT_END_FORMAT.write(path, {"vocabulary": self.vocabulary.fields(), "postfix": list(self.postfix)})
 
     @cached_property
-    def _in_case(self) -> Any:
+    def _in_case(self) -> Callable[[str], str]:
         vocabulary = self.vocabulary
         special = (vocabulary.end_label, vocabulary.unknown_label)
         letters = "".join(label for number, label in enumerate(vocabulary.labels) if number not in special)
@@ -84,25 +85,26 @@ class AudioFrontEnd:
 
     def read(self, utterance: Utterance) -> tuple[np.ndarray, int]:
         """The samples, at the features' rate, and that rate."""
-        if not self.features.resample:
-            self.check_rate(utterance, audio_extent(utterance)[1])
-        return read_audio(utterance, self.features.sample_rate)
+        wanted = self.features.sample_rate
+        if wanted and not self.features.resample and (rate := audio_extent(utterance)[1]) != wanted:
+            raise HighbeamError(f"{describe_audio(utterance)}: the rate is {rate} Hz, but {wanted} Hz is required.")
+        return read_audio(utterance, wanted)
 
     def from_samples(self, samples: np.ndarray, rate: int) -> np.ndarray:
         features = compute_features(samples, rate, self.features)
-        features -= features.mean(axis=0) if isinstance(self.mean, str) else np.asarray(self.mean, np.float32)
+        features -= features.mean(0, np.float64) if isinstance(self.mean, str) else np.asarray(self.mean, np.float32)
         if isinstance(self.deviation, str):
             features /= np.maximum(features.std(axis=0), _LEAST_DEVIATION)
         else:
             features /= np.asarray(self.deviation, np.float32)
         return join_frames(features, self.features.join_frames)
 
-    def check_rate(self, utterance: Utterance, rate: int) -> None:
-        wanted = self.features.sample_rate
-        if not self.features.resample and wanted not in (None, rate):
-            raise HighbeamError(f"{describe_audio(utterance)}: the rate is {rate} Hz, but {wanted} Hz is required.")
-
-    def frames(self, samples: int, rate: int) -> int:
+    def length(self, utterance: Utterance) -> int:
+        """The number of frames; without decoding, unless the recording must be resampled."""
+        samples, rate = audio_extent(utterance)
+        if self.features.sample_rate not in (None, rate) or utterance.resampled_to or utterance.speed != 1:
+            resampled, rate = self.read(utterance)
+            samples = len(resampled)
         return frame_count(samples, rate, self.features)
 
     def save(self, path: StrPath) -> None:
@@ -114,10 +116,12 @@ FrontEnd = TextFrontEnd | AudioFrontEnd
 
 
 def load_front_end(path: StrPath) -> FrontEnd:
-    """Read stored audio settings, or a source vocabulary."""
+    """Read a stored front end, or a source vocabulary."""
     if VOCABULARY_FORMAT.describes(path):
         return TextFrontEnd(load_vocabulary(path))
     fields = FRONT_END_FORMAT.read(path)
+    if "vocabulary" in fields:
+        return TextFrontEnd(vocabulary_from_fields(fields["vocabulary"], path), fields.get("postfix", ()))
     try:
         return AudioFrontEnd(AudioFeatures(**fields.pop("features")), **fields)
     except (KeyError, TypeError, ValueError) as error:

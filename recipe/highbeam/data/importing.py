@@ -1,5 +1,6 @@
 """Bringing a user's corpus into our format, with every recording checked."""
 
+import hashlib
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -64,11 +65,11 @@ class CommandRunner:
 
     folder: Path
     working_directory: StrPath
-    count: int = 0
 
     def __call__(self, command: str) -> str:
-        self.count += 1
-        path = self.folder / f"{self.count}.wav"
+        path = self.folder / f"{hashlib.sha256(command.encode()).hexdigest()[:32]}.wav"
+        if path.exists():
+            return str(path)
         with atomic_path(path) as draft, draft.open("wb") as output:
             call = ["bash", "-o", "pipefail", "-c", command]
             result = subprocess.run(

@@ -1,10 +1,9 @@
 """Making a vocabulary from training text, or from the files of subword-nmt or SentencePiece."""
 
-import base64
 import io
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 import sentencepiece
 
@@ -47,10 +46,14 @@ def vocabulary_from_codes(codes_path: StrPath, texts: Iterable[str]) -> Vocabula
 
 def vocabulary_from_sentencepiece(model_path: StrPath) -> Vocabulary:
     """The pieces of an existing model, renumbered so that the end label is 0."""
+    return _sentence_pieces(read_sentencepiece(model_path))
+
+
+def read_sentencepiece(path: StrPath) -> sentencepiece.SentencePieceProcessor:
     try:
-        return _sentence_pieces(Path(model_path).read_bytes())
+        return sentencepiece.SentencePieceProcessor(model_file=os.fspath(path))
     except (OSError, RuntimeError) as error:
-        raise HighbeamError(f"{model_path}: cannot be read as a SentencePiece model ({error}).") from None
+        raise HighbeamError(f"{path}: cannot be read as a SentencePiece model ({error}).") from None
 
 
 class _WordCounts(Counter[str]):
@@ -109,13 +112,11 @@ def _learn_sentence_pieces(texts: Iterable[str], units: Units) -> Vocabulary:
         )
     except RuntimeError as error:
         raise HighbeamError(f"SentencePiece cannot learn {units.size} pieces from this text: {error}") from None
-    return _sentence_pieces(model.getvalue())
+    return _sentence_pieces(sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()))
 
 
-def _sentence_pieces(model: bytes) -> Vocabulary:
-    processor = sentencepiece.SentencePieceProcessor()
-    processor.load_from_serialized_proto(model)
+def _sentence_pieces(processor: sentencepiece.SentencePieceProcessor) -> Vocabulary:
     numbers = range(processor.get_piece_size())
     pieces = [processor.id_to_piece(n) for n in numbers if not (processor.is_control(n) or processor.is_unknown(n))]
     unknown = processor.id_to_piece(processor.unk_id())
-    return SentencePieces([END, unknown, *pieces], base64.b64encode(model).decode(), unknown=unknown)
+    return SentencePieces([END, unknown, *pieces], SentencePieces.stored(processor), unknown=unknown)

@@ -58,7 +58,9 @@ class Vocabulary(ABC):
 
     def encode(self, text: str) -> list[int]:
         """The labels of `text`, without the end label."""
-        pieces = self.split(text)
+        return self.numbers(self.split(text))
+
+    def numbers(self, pieces: Sequence[str]) -> list[int]:
         try:
             return list(map(self._numbers.__getitem__, pieces))
         except KeyError as error:
@@ -143,8 +145,12 @@ class SentencePieces(Vocabulary):
         self.model = model
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(model))
 
+    @staticmethod
+    def stored(processor: sentencepiece.SentencePieceProcessor) -> str:
+        return base64.b64encode(processor.serialized_model_proto()).decode()
+
     def split(self, text: str) -> Sequence[str]:
-        return self._processor.encode(text, out_type=str)
+        return self._processor.encode(" ".join(text.split()), out_type=str)
 
     def join(self, pieces: Sequence[str]) -> str:
         return self._processor.decode_pieces(list(pieces)) if pieces else ""

@@ -12,9 +12,9 @@ from highbeam_sis.api import tk
 
 _BENCHMARK_URL = "https://raw.githubusercontent.com/microsoft/CNTK/master/Examples/SequenceToSequence/CMUDict/Data"
 _BENCHMARK_FILES = {  # train, dev and test
-    "cmudict-0.7b.train-dev-20-21": "sha256:87bdf008b66f6aacbff4bab82d8212ef1caba4292f787ccce0d75cf5adac5778",
-    "cmudict-0.7b.train-dev-1-21": "sha256:a391daa6bd94b786047e678fb2d3000a2a4e24b3e726dae0feddf8cc9f09ed28",
-    "cmudict-0.7b.test": "sha256:f216624c0432a201179d22a6ef9fb7ebd25ff65342ac2a0214a0752c6b6d3550",
+    "cmudict-0.7b.train-dev-20-21": "text-sha256:61faa823e4a4bc64401522eb68db9543d33ee6f10dcacf5be65b1ef5fe08b6f3",
+    "cmudict-0.7b.train-dev-1-21": "text-sha256:c8bbfb8d57d8e0c1d2ce6fbc8891325fc4570ac2b9ae068088bc59e804a9c295",
+    "cmudict-0.7b.test": "text-sha256:ece787fd3d88c7b130d43e7c2307ac11e6dfb4c052d661c37808ec7ed1df8574",
 }
 
 

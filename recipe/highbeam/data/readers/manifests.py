@@ -1,13 +1,14 @@
 """The JSON lines manifests of Lhotse and NeMo."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from highbeam.data.corpus import Utterance
 from highbeam.data.readers.context import AudioPaths, ReadOptions, at, id_from_audio, json_lines, seconds
+from highbeam.data.readers.lookup import Lookup
 from highbeam.data.readers.pipes import Recording, recording_from_command
 from highbeam.errors import HighbeamError
 
@@ -63,15 +64,15 @@ class _Lhotse:
     def __init__(self, paths: AudioPaths, options: ReadOptions) -> None:
         self._paths = paths
         self._options = options
-        self._from_command = cache(lambda command: recording_from_command(command, paths, options))
 
     def supervisions(self, path: Path, recordings_path: Path) -> Iterator[Utterance]:
-        recordings = {entry.get("id"): entry for _, entry in json_lines(recordings_path)}
+        entries = ((line, str(entry.get("id")), json.dumps(entry)) for line, entry in json_lines(recordings_path))
+        recordings = Lookup(recordings_path, entries)
         for line, entry in json_lines(path):
             with at(path, line):
-                if entry["recording_id"] not in recordings:
+                if (found := recordings.find(str(entry["recording_id"]))) is None:
                     raise HighbeamError(f"the recording {entry['recording_id']!r} is not in {recordings_path.name}")
-                utterance = self._utterance(entry, recordings[entry["recording_id"]], offset=0.0)
+                utterance = self._utterance(entry, json.loads(found[1]), offset=0.0)
             yield utterance
 
     def cuts(self, path: Path) -> Iterator[Utterance]:
@@ -98,10 +99,12 @@ class _Lhotse:
         source = next((source for source in recording["sources"] if set(channels) <= set(source["channels"])), None)
         if source is None or 1 < len(channels) < len(source["channels"]):
             raise HighbeamError(f"the channels {channels} are neither one channel nor one file of {recording['id']!r}")
-        if source["type"] not in ("file", "command"):
+        if source["type"] == "file":
+            audio = Recording(self._paths(source["source"]))
+        elif source["type"] == "command":
+            audio = recording_from_command(source["source"].strip(), self._paths, self._options)
+        else:
             raise HighbeamError(f"audio of type {source['type']!r} is not supported, only 'file' and 'command'")
-        is_file = source["type"] == "file"
-        audio = Recording(self._paths(source["source"])) if is_file else self._from_command(source["source"].strip())
         if len(channels) == 1 < len(source["channels"]):
             audio = replace(audio, channel=source["channels"].index(channels[0]))
         for transform in recording.get("transforms") or ():

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from highbeam.data.corpus import Utterance
@@ -50,8 +51,9 @@ def recording_from_command(command: str, paths: AudioPaths, options: ReadOptions
     return Recording(options.run_command(command))
 
 
+@lru_cache(maxsize=16)  # a recording's segments follow each other
 def _understood(command: str) -> Recording | None:
-    # A pipe into sox, as Kaldi's speed perturbation appends it, is the only one that is followed.
+    # Only sox may read from a pipe, as it does in Kaldi's speed perturbation.
     recording = None
     for number, stage in enumerate(command.split("|")):
         if _SHELL_SYNTAX.search(_QUOTED_PLAINLY.sub("", stage)):
