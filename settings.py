@@ -24,8 +24,7 @@ def engine():
     from sisyphus.engine import EngineSelector
     from sisyphus.localengine import LocalEngine
 
-    gpus = machine.visible_gpus()
-    local = LocalEngine(machine.usable_cores(), len(gpus), ",".join(gpus), mem=machine.memory_gb())
+    local = LocalEngine(**machine.local_limits())
     if not USE_SLURM:
         return local
     from sisyphus.simple_linux_utility_for_resource_management_engine import (

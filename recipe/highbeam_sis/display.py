@@ -146,7 +146,11 @@ def _error_message(run: Run) -> str:
 
 def progress_of(job: Job, state: RunState) -> str:
     last_line = "".join(last_lines(state.run.file("log"), 1))
-    return _plain(" ".join(filter(None, [state.note or last_line, job.info()])))
+    try:
+        info = job.info()
+    except Exception as error:  # it often reads a file that the task is writing
+        info = f"(info() raised {error!r})"
+    return _plain(" ".join(filter(None, [state.note or last_line, info])))
 
 
 def _rows(live: dict[Job, JobState]) -> Iterator[tuple[Job, str, str, str]]:

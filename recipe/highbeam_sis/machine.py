@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from typing import Any
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 
@@ -25,6 +26,12 @@ def visible_gpus() -> list[str]:
         ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True
     )
     return listing.stdout.split() if listing.returncode == 0 else []
+
+
+def local_limits() -> dict[str, Any]:
+    """The arguments of a LocalEngine that uses the whole machine."""
+    gpus = visible_gpus()
+    return {"cpus": usable_cores(), "gpus": len(gpus), "available_gpus": ",".join(gpus), "mem": memory_gb()}
 
 
 def thread_limits(cores: float) -> dict[str, str]:

@@ -5,6 +5,7 @@ import pathlib
 import time
 from collections.abc import Callable
 
+from highbeam.errors import HighbeamError
 from highbeam_sis.configs import continue_async_configs
 from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core import targets
@@ -55,7 +56,10 @@ class Outputs:
             for alias in aliases(job):
                 name = os.path.join(gs.ALIAS_DIR, alias)
                 self._claim(name, job)
-                self._guarded(name, link, pathlib.Path(name), job_directory(job))
+                try:
+                    _link(name, job_directory(job))
+                except HighbeamError as error:
+                    self._display.warn(str(error))
 
     def _claim(self, name: str, meaning: object) -> None:
         if self._claims.get(name, meaning) != meaning:
@@ -95,7 +99,7 @@ class Outputs:
     def _link_output(self, output: Output) -> None:
         for name in output.links():
             file = pathlib.Path(output.path.get_path()).resolve()
-            if self._claims.get(name) == output.path and link(pathlib.Path(name), file) and gs.FINISHED_LOG:
+            if self._claims.get(name) == output.path and _link(name, file) and gs.FINISHED_LOG:
                 os.makedirs(os.path.dirname(gs.FINISHED_LOG) or ".", exist_ok=True)
                 with open(gs.FINISHED_LOG, "a", encoding="utf-8") as log:
                     log.write(f"{time.strftime('%F %T')}: Finished output: {name} (-> {output.path.rel_path()})\n")
@@ -112,6 +116,13 @@ class Outputs:
 
     def unmet(self) -> list[AbstractPath]:
         return [path for paths in self._unmet.values() for path in paths]
+
+
+def _link(name: str, target: pathlib.Path) -> bool:
+    place = pathlib.Path(name)
+    if not place.is_symlink() and place.parent.resolve().is_relative_to(pathlib.Path(gs.WORK_DIR).resolve()):
+        raise HighbeamError(f"{name} was not linked: its folder is itself a link into a job. Rename one of the two.")
+    return link(place, target)
 
 
 def write_incomplete_reports() -> None:

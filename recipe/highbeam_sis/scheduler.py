@@ -108,11 +108,12 @@ class Scheduler:
         self._due += self.dependencies.released_by(job)
 
     def _fail(self, job: Job, state: JobState) -> None:
-        for run in state.having(("error",)):
-            if not run.run.file("error").exists():  # a worker that crashed could not write it
-                with open(run.run.log(), "a") as log:
-                    print(f"\nThe task failed: {run.note}.", file=log)
-                run.run.file("error").touch()
+        for failure in state.having(("error",)):
+            self._inspector.errors_reported.add(failure.attempt)
+            if not failure.run.file("error").exists():  # a worker that crashed could not write it
+                with open(failure.run.log(), "a") as log:
+                    print(f"\nThe task failed: {failure.note}.", file=log)
+                failure.run.file("error").touch()
         is_new, self.failed[job] = job not in self.failed, list_files(job)
         if is_new:
             self._display.failed(job, state)

@@ -47,7 +47,7 @@ class Inspector:
         self.engine = engine
         self._patience = patience
         self._gone_since: dict[tuple[Run, int], float] = {}
-        self._errors_seen: set[tuple[Run, int]] = set()
+        self.errors_reported: set[tuple[Run, int]] = set()
 
     def asked_for(self, task: Task) -> Rqmt:
         return asked_for(task, self.engine.choose(task.rqmt()).default_rqmt)
@@ -80,7 +80,6 @@ class Inspector:
                 state.state, state.note = self._run_state(task, state, sighting, state.run.name("log") in files)
             except NoAnswer as error:
                 state.state, state.note = "unknown", str(error)
-        self._errors_seen.update(state.attempt for state in states if state.state == "error")
         states = [state for state in states if state.state != "finished"]
         if not states:
             return JobState("finished")
@@ -91,7 +90,7 @@ class Inspector:
         if isinstance(sighting, Live):
             # The first log shows a start sooner than the next query does.
             return ("running", "") if has_log and len(state.history) == 1 else (sighting.state, sighting.note)
-        if state.attempt in self._errors_seen or state.run.file("error").exists():
+        if state.attempt in self.errors_reported or state.run.file("error").exists():
             return _outcome(task, state)  # by its files alone: removing the marker is a way to go on
         if sighting and sighting.files_may_be_late and not task.continuable and self._is_patient_with(state):
             return "running", "waiting for its files to appear"

@@ -1,5 +1,6 @@
 import os
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -24,3 +25,20 @@ def slurm_lab(lab):
     lab.set("USE_SLURM = True; WAIT_PERIOD_BETWEEN_CHECKS = 1")
     lab.set(f"SBATCH_ARGS = {shlex.split(os.environ.get('HIGHBEAM_TEST_SBATCH_ARGS', ''))}")
     return lab
+
+
+def peer(variable):
+    if variable not in os.environ:
+        pytest.skip(f"needs a clone of a peer: set {variable} to its folder")
+    return Path(os.environ[variable]).resolve()
+
+
+@pytest.fixture
+def upstream():
+    """The folder that makes upstream Sisyphus importable."""
+    return peer("HIGHBEAM_SISYPHUS")
+
+
+@pytest.fixture
+def i6_core():
+    return peer("HIGHBEAM_I6_CORE")

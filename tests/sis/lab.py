@@ -10,7 +10,8 @@ import time
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
-SIS = [sys.executable, "-P", "-c", "from highbeam_sis.cli import main; main()"]
+SIS = [str(Path(sys.executable).with_name("sis"))]
+NO_WAITS = {f"SIS_WAIT_PERIOD_{name}": "0.3" for name in ("BETWEEN_CHECKS", "CACHE", "JOB_FS_SYNC", "JOB_CLEANUP")}
 
 
 class Lab:
@@ -37,9 +38,9 @@ class Lab:
         with open(self / "settings.py", "a") as file:
             file.write(textwrap.dedent(settings) + "\n")
 
-    def start(self, *arguments, command=SIS, **options):
+    def start(self, *arguments, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}
-        process = subprocess.Popen([*command, *arguments], cwd=self.folder, env=self.environment, text=True, **options)
+        process = subprocess.Popen([*SIS, *arguments], cwd=self.folder, env=self.environment, text=True, **options)
         self.managers.append(process)
         return process
 
@@ -48,6 +49,15 @@ class Lab:
 
     def run(self, *arguments, status=0):
         return self.sis("manager", "-r", *arguments, status=status)
+
+    def run_upstream(self, upstream, *arguments):
+        """The same command, with upstream importable. Its manager asks questions, and exits 0 whatever happens."""
+        (self / "work").mkdir(exist_ok=True)
+        before = dict(self.environment)
+        self.environment |= {"PYTHONPATH": str(upstream), **NO_WAITS}
+        process = self.start("manager", "-r", *arguments, stdin=subprocess.PIPE)
+        self.environment = before
+        return process.communicate("u\n", timeout=280)[0]
 
     def ran(self):
         return (self / "ran").read_text().splitlines() if (self / "ran").exists() else []

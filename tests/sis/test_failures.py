@@ -66,6 +66,12 @@ def test_a_file_in_the_way_of_a_link_is_kept(lab):
     assert (lab / "output/a").read_text() == "notes"
 
 
+def test_a_link_is_never_made_inside_a_job(lab):
+    lab.configure("want(Step('a/b', Step('a').out))")
+    assert "alias/a/b was not linked" in lab.run()
+    assert not (lab / "alias/a/b").exists()
+
+
 def test_tries(lab):
     lab.configure("want(*(Step(name, code='assert attempt() > 2', tries=n) for name, n in [('a', 2), ('b', 3)]))")
     assert "Jobs: 1 error, 1 finished." in lab.run(status=1)

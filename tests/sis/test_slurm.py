@@ -18,7 +18,7 @@ def shim(lab, command, script):
     """Put a shell script in front of a Slurm command. It runs in the lab's folder, and $real is the command."""
     file = lab / "bin" / command
     file.parent.mkdir(exist_ok=True)
-    file.write_text(f'#!/bin/bash\nreal={shutil.which(command)}\n{script}\nexec $real "$@"\n')
+    file.write_text(f'#!/bin/bash\nreal={shutil.which(command) or ""}\n{script}\nexec $real "$@"\n')
     file.chmod(0o755)
     lab.environment["PATH"] = f"{file.parent}:{os.environ['PATH']}"
 
@@ -79,7 +79,7 @@ def test_time_limits(slurm_lab):
     """One task saves when it is warned. The other ignores that, and is ended by Slurm."""
     lab = slurm_lab
     lab.configure("""
-        saves = "import signal, sys; signal.signal(signal.SIGUSR1, lambda *_: sys.exit(75)); "
+        saves = "import signal; signal.signal(signal.SIGUSR1, lambda *_: os.sys.exit(75)); "
         for name, code in [("saves", saves), ("ignores", "")]:
             want(Step(name, code=code + "attempt() > 1 or time.sleep(200)", resume="run", rqmt={"time": 1 / 60}))
     """)
@@ -123,6 +123,20 @@ def test_a_failing_slow_or_garbled_query_is_not_taken_for_an_empty_queue(slurm_l
     for warning in ("squeue failed", "squeue gave no answer", "unexpected line"):
         assert warning in output
     assert [len(lab.submissions(name)) for name in "abc"] == [1, 1, 1]
+
+
+def test_commands_survive_the_shell_of_a_gateway(slurm_lab):
+    lab = slurm_lab
+    shim(lab, "ssh", 'echo "${@: -2:1}" >> hosts; cd /; exec sh -c "${@: -1}"')  # stands in for the remote shell
+    lab.set("""
+        def engine():
+            from sisyphus import simple_linux_utility_for_resource_management_engine as slurm
+            return slurm.SimpleLinuxUtilityForResourceManagementEngine({}, gateway="login")
+    """)
+    lab.configure("want(Step('a'))")
+    lab.run()
+    assert lab.ran() == ["a"]
+    assert set((lab / "hosts").read_text().split()) == {"login"}
 
 
 def test_one_query_serves_all_jobs(slurm_lab):

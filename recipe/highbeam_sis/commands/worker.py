@@ -40,19 +40,25 @@ def worker(directory: str, task_name: str, number: int | None) -> int:
     with contextlib.ExitStack() as stack:
         if rank == 0:
             stack.enter_context(locked(run.file("engine/lock")))
-        if job_finished(directory) or run.file("finished").exists() or run.file("error").exists():
+        if job_finished(directory) or run.file("finished").exists():
             return 0
-        _redirect_output(f"{run.file('log')}.{rank}" if rank else str(run.file("log")))
+        if run.file("error").exists():
+            return MARKED_AS_FAILED
+        _redirect_output(_log(run, rank))
         if "cpu" in rqmt:
             os.environ.update(thread_limits(rqmt["cpu"]))
         try:
             with heartbeat(run, rqmt) if rank == 0 else contextlib.nullcontext():
                 is_complete = _run_task(run)
         except (Exception, SystemExit) as error:
-            return _leave_outcome(run, error)
+            return _leave_outcome(run, rank, error)
         if is_complete and not several_nodes:
             run.file("finished").touch()
     return 0
+
+
+def _log(run: Run, rank: int) -> str:
+    return f"{run.file('log')}.{rank}" if rank else str(run.file("log"))
 
 
 def _redirect_output(log: str) -> None:
@@ -108,7 +114,7 @@ def _set_environment(job: Job) -> None:
             raise HighbeamError(f"Cannot set {name} to {value!r}: the variable {error} is not set.") from None
 
 
-def _leave_outcome(run: Run, error: BaseException) -> int:
+def _leave_outcome(run: Run, rank: int, error: BaseException) -> int:
     """An interruption leaves no marker, and passes its exit status on to the engine."""
     if isinstance(error, SystemExit) and error.code == RESUME_ME:
         return RESUME_ME
@@ -117,5 +123,7 @@ def _leave_outcome(run: Run, error: BaseException) -> int:
         return error.returncode if error.returncode > 0 else 128 - error.returncode
     message = f"error: {error}" if isinstance(error, HighbeamError) else ""
     print(f"\n{message or explain(error)}", file=sys.stderr)  # a progress bar may have left its line open
+    if rank:  # the manager shows the log of rank 0
+        message = f"error: rank {rank} failed with {error!r}. See {_log(run, rank)}"
     write_text(run.file("error"), message)
     return MARKED_AS_FAILED

@@ -56,9 +56,9 @@ DEFAULT_ENVIRONMENT_SET: dict[str, Any] = {
 def engine() -> Any:
     """Where tasks run."""
     from highbeam_sis.engines.local import LocalEngine
-    from highbeam_sis.machine import usable_cores
+    from highbeam_sis.machine import local_limits
 
-    return LocalEngine(cpus=usable_cores())
+    return LocalEngine(**local_limits())
 
 
 def update_engine_rqmt(last_rqmt: dict[str, Any], last_usage: dict[str, Any]) -> dict[str, Any]:

@@ -133,6 +133,12 @@ class Path(AbstractPath):
     def join_right(self, other: str) -> Self:
         return self.copy_append(f"/{other}")
 
+    def estimate_text_size(self) -> int:
+        """The file's size in bytes, roughly as it would be unpacked."""
+        with open(self.get_path(), "rb") as file:
+            is_packed = file.read(2) == b"\x1f\x8b"
+        return int(os.path.getsize(self.get_path()) * (3.5 if is_packed else 1))
+
     def __fspath__(self) -> str:
         return self.get_cached_path()
 

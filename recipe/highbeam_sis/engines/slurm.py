@@ -18,6 +18,7 @@ from highbeam_sis.runs import RQMT_VARIABLE, Run, Submission, last_lines, record
 
 _QUOTA_IS_FULL = re.compile(r"(Max|Grp)SubmitJob")
 _TRY_AGAIN = re.compile(r"timed out|temporarily|Unable to contact|Zero Bytes|try again|standby", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(r"Exceeded job memory limit|Detected \d+ oom.kill")
 _SSH_FAILED = 255
 # Slurm may warn up to a minute early. In all that stays below the 0.1 h at which update_engine_rqmt sees a timeout.
 _LONGEST_WARNING_SECONDS = 240
@@ -59,8 +60,8 @@ class SimpleLinuxUtilityForResourceManagementEngine(EngineBase):
             return sighting
         if last is None or last.get("engine_name") != "slurm":
             return None
-        # Without cgroups, Slurm says so only in the job's output.
-        if any("Exceeded job memory limit" in line for line in last_lines(run.file("engine/output"), 10)):
+        # Without cgroups, or once the queue has forgotten the job, only its output says so.
+        if any(map(_OUT_OF_MEMORY.search, last_lines(run.file("engine/output"), 10))):
             return Ended("it ran out of memory", out_of_memory=True)
         return sighting or Ended("it has left Slurm's queue", files_may_be_late=True)
 
