@@ -11,7 +11,7 @@ from highbeam.reports.rows import Status
 from highbeam_jobs.results import ResultRow, ResultsJob
 from highbeam_jobs.scoring import ScoreJob
 from highbeam_jobs.training import TrainJob
-from highbeam_sis.api import Job, tk
+from highbeam_sis.api import tk
 
 if TYPE_CHECKING:
     from highbeam.reports.report import Report
@@ -113,7 +113,7 @@ class Results:
 
         known: dict[str, Status] = {}
         rows = [
-            row.resolve(_status(row.score.creator, known), isinstance(row.epoch, tk.Variable) and row.epoch.available())
+            row.resolve(_status(row.score, known), isinstance(row.epoch, tk.Variable) and row.epoch.available())
             for row in self._rows
         ]
         state = (rows, [os.stat(row.training_scores).st_mtime_ns for row in rows if row.training_scores])
@@ -122,17 +122,16 @@ class Results:
         return self._latest[1].render(suffix)
 
 
-def _status(job: Job, known: dict[str, Status]) -> Status:
-    """How far a job is, counting the jobs that it still waits for."""
-    name = job.job_id()
-    if name not in known:
-        if job._sis_finished():
-            known[name] = "finished"
+def _status(path: tk.AbstractPath, known: dict[str, Status]) -> Status:
+    """How far a file is from being there, by its job and the jobs that this one still waits for."""
+    job = path.creator
+    if job is None or path.available():
+        return "finished"
+    if job.job_id() not in known:
+        awaited = {_status(needed, known) for needed in job._sis_inputs}
+        failed, started = (glob.glob(pattern, root_dir=job._sis_path()) for pattern in ("error.*", "log.*"))
+        if failed or "failed" in awaited:
+            known[job.job_id()] = "failed"
         else:
-            awaited = {
-                _status(path.creator, known) for path in job._sis_inputs if path.creator and not path.available()
-            }
-            failed, started = (glob.glob(pattern, root_dir=job._sis_path()) for pattern in ("error.*", "log.*"))
-            running = started or "running" in awaited
-            known[name] = "failed" if failed or "failed" in awaited else "running" if running else "waiting"
-    return known[name]
+            known[job.job_id()] = "running" if started or "running" in awaited else "waiting"
+    return known[job.job_id()]

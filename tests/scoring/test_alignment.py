@@ -75,5 +75,5 @@ def test_composed_and_decomposed_letters_are_the_same():
 
 def test_an_overlong_utterance_is_refused_by_name():
     length = int(alignment.MAX_CELLS**0.5) + 1
-    with pytest.raises(HighbeamError, match=r"'lecture' is too long to align: 20,001 against 20,001"):
+    with pytest.raises(HighbeamError, match=r"'lecture' is too long to align. The limit is about 20,000"):
         align([pair("a " * length, "b " * length, "lecture")], ScoringOptions())

@@ -126,7 +126,7 @@ def test_the_text_output(capsys, files):
     assert "sat         sit             1" in printed
     assert "bob              1      2              0          2           0  100.00  100.00" in printed
     assert "WER 57.14 (95% interval 33.33 to 100.00)\n    +57.14 " in printed
-    assert "3 of 3 sequences have an error" in printed
+    assert "3 of 3 sequences wrong" in printed
     assert "3 utterances, matched by id (kaldi against tsv)" in printed
 
 

@@ -4,6 +4,7 @@ import base64
 import io
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,7 +16,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from highbeam.reports.curves import Curve
 
 _INK = "#7a8089"  # readable on a light and on a dark page
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "highbeam",
     "font.size": 9,

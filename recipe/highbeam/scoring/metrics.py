@@ -2,15 +2,17 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from highbeam.errors import HighbeamError, suggest
-from highbeam.scoring.alignment import Alignment, align, is_optional
+from highbeam.scoring.alignment import Alignment, align
 from highbeam.scoring.options import METRICS, ScoringOptions
 from highbeam.scoring.pairs import Pair
 from highbeam.scoring.text import Text, is_plain, retokenize
+from highbeam.scoring.words import is_optional
 
 if TYPE_CHECKING:
     from sacrebleu.metrics.base import Metric
@@ -54,7 +56,8 @@ def align_units(pairs: Sequence[Pair], unit: str, case_sensitive: bool, options:
             return words
         if not options.optional_words:
             return "".join(words)
-        return [letter for word in words for letter in (map("({})".format, word[1:-1]) if is_optional(word) else word)]
+        spelled = (map("({})".format, word[1:-1]) if is_optional(word, options) else word for word in words)
+        return chain.from_iterable(spelled)
 
     tokenized = [
         Pair(pair.id, tuple(retokenize(text, split) for text in pair.references), retokenize(pair.hypothesis, split))

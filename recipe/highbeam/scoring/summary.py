@@ -28,11 +28,11 @@ def format_p_value(p_value: float | None) -> str:
 def describe_edits(measured: Measurement) -> str:
     edits = measured.edits
     if measured.metric not in UNITS:
-        return f"{edits['sentences']:,} sentences"
+        return _count(edits["sentences"], "sentences")
     if measured.metric == "ser":
-        return f"{edits['sentence_errors']:,} of {edits['sentences']:,} sequences have an error"
+        return f"{edits['sentence_errors']:,} of {_count(edits['sentences'], 'sequences')} wrong"
     unit = UNITS[measured.metric]
-    return f"{edits[unit]:,} {unit}: " + ", ".join(f"{edits[kind]:,} {kind}" for kind in _EDITS)
+    return f"{_count(edits[unit], unit)}: " + ", ".join(_count(edits[kind], kind) for kind in _EDITS)
 
 
 def describe_comparison(comparison: Comparison) -> str:
@@ -41,7 +41,7 @@ def describe_comparison(comparison: Comparison) -> str:
 
 def describe_pairing(utterances: int, formats: Sequence[str]) -> str:
     how = "line by line" if "plain" in formats else "by time" if "ctm" in formats else "by id"
-    return f"{utterances:,} utterances, matched {how} ({' against '.join(formats)})"
+    return f"{_count(utterances, 'utterances')}, matched {how} ({' against '.join(formats)})"
 
 
 def overview(score: Score, comparisons: Mapping[str, Comparison]) -> str:
@@ -100,6 +100,10 @@ def as_json(score: Score, comparisons: Mapping[str, Comparison]) -> dict[str, An
         "ci_high": first.ci_high,
         "metrics": metrics,
     }
+
+
+def _count(number: int, plural: str) -> str:
+    return f"{number:,} {plural.removesuffix('s') if number == 1 else plural}"
 
 
 def _with_interval(estimate: Estimate, sign: str = "") -> str:

@@ -78,7 +78,7 @@ def _read_stm(file: TranscriptFile) -> dict[Channel, list[_Segment]]:
 
 
 def _read_ctm(file: TranscriptFile) -> dict[Channel, list[_Word]]:
-    words = defaultdict(list)
+    words: dict[Channel, list[_Word]] = defaultdict(list)
     options: list[list[_Word]] = []  # of the alternation that is open
     for number, line in file.entries():
         fields, place = line.split(), file.place(number)
