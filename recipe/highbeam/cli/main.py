@@ -1,6 +1,7 @@
 """Entry point of `highbeam`."""
 
 import importlib
+import logging
 import pkgutil
 import sys
 
@@ -17,6 +18,8 @@ def main(arguments: list[str] | None = None) -> None:
         # A trailing underscore lets a module be named after a keyword, as `import_` is.
         function = getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
         app.command(module.name.rstrip("_"))(function)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("highbeam").setLevel(logging.INFO)
     try:
         app(arguments, prog_name="highbeam")
     except (HighbeamError, OSError) as error:

@@ -1,0 +1,213 @@
+"""Convolution and pooling. Each sequence is padded by its own length, as if it were alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import tensorflow as tf
+from pydantic import BeforeValidator
+
+from highbeam.dims import Dim, format_dims
+from highbeam.errors import HighbeamError
+from highbeam.layers import initializers
+from highbeam.layers.axes import feature_of, find_axes, find_axis
+from highbeam.layers.base import FiniteLayer, register_layer
+from highbeam.layers.initializers import InitializerOption
+from highbeam.layers.options import Activation, Axes, DimOption, Size, Sizes
+from highbeam.layers.scope import Scope
+from highbeam.tensor import Tensor, broadcast, fold, gather, maximum, positions, split_dim, unfold, where
+from highbeam.tensor.core import Number
+
+Padding = Annotated[Literal["same", "valid"], BeforeValidator(lambda value: str(value).lower())]
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a filter moves along one dim."""
+
+    dim: Dim
+    size: int
+    stride: int
+    dilation: int
+    padding: str
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def lost(self) -> int:
+        return self.span - 1 if self.padding == "valid" else 0
+
+    @property
+    def out_dim(self) -> Dim:
+        return (self.dim - self.lost).ceil_div(self.stride)
+
+    def count(self, length: Tensor | int) -> Tensor | int:
+        return (length + (self.stride - 1 - self.lost)) // self.stride
+
+    def pad(self, x: Tensor, padded_dim: Dim, value: Number) -> Tensor:
+        """`x` along `padded_dim` in place of `dim`, so that filtering it without padding gives the result."""
+        size = x.size(self.dim)
+        needed = padded_dim.size or 0
+        x = x.masked(value, [self.dim]) if self.padding == "same" else x
+        lefts = [max(self.span - 1 - rest, 0) // 2 if self.padding == "same" else 0 for rest in range(self.stride)]
+        if self.dim.is_dynamic and len(set(lefts)) > 1:
+            # The padding on the left depends on how much of its last stride a sequence fills.
+            left = maximum(self.span - 1 - (x.lengths[self.dim] - 1) % self.stride, 0) // 2
+            index = positions(padded_dim) - left
+            return where((index >= 0) & (index < size), gather(x, self.dim, index), value)
+        left = lefts[(size - 1) % self.stride]
+        axis = x.axis(self.dim)
+        widths = [(left, max(needed - size - left, 0)) if dim == self.dim else (0, 0) for dim in x.dims]
+        raw = tf.pad(x.raw, widths, constant_values=tf.cast(value, x.dtype))[(slice(None),) * axis + (slice(needed),)]
+        return x.rearranged(raw, [padded_dim if dim == self.dim else dim for dim in x.dims])
+
+
+class WindowLayer(FiniteLayer):
+    """A layer that slides a window over spatial dims."""
+
+    dilation_rate: Sizes = (1,)
+    in_dim: DimOption | None = None
+    in_spatial_dims: Axes | None = None
+    """The axes to slide over. By default all but the features."""
+    out_spatial_dims: tuple[DimOption, ...] | None = None
+    use_time_mask: bool = True
+    """Has no effect: padding is always masked."""
+
+    def windows(self, x: Tensor, features: Dim, sizes: Sizes, strides: Sizes, padding: str) -> list[Window]:
+        given = find_axes(x, self.in_spatial_dims)
+        dims = given or [dim for dim in x.inner_dims if dim != features]
+        if len(dims) != len(sizes):
+            raise HighbeamError(f"The window {sizes} has {len(sizes)} axes, but the input {format_dims(dims)}.")
+        if any(len(option) not in (1, len(dims)) for option in (strides, self.dilation_rate)):
+            raise HighbeamError(
+                f"'strides' and 'dilation_rate' need one value, or one for each of {format_dims(dims)}."
+            )
+        return [
+            Window(
+                dim, size, strides[index % len(strides)], self.dilation_rate[index % len(self.dilation_rate)], padding
+            )
+            for index, (dim, size) in enumerate(zip(dims, sizes, strict=True))
+        ]
+
+    def padded(
+        self, scope: Scope, x: Tensor, windows: Sequence[Window], features: Dim, value: Number
+    ) -> tuple[tf.Tensor, tuple[Dim, ...]]:
+        """The input as [cases, padded spatial dims..., features], and the dims folded into the cases."""
+        padded_dims = []
+        for index, window in enumerate(windows):
+            count = max(window.count(x.size(window.dim)), 1)
+            padded_dims.append(scope.new_dim((count - 1) * window.stride + window.span, f"padded{index}", "spatial"))
+            x = window.pad(x, padded_dims[-1], value)
+        return fold(x, [*padded_dims, features])
+
+    def result(
+        self, raw: tf.Tensor, x: Tensor, cases: Sequence[Dim], windows: Sequence[Window], features: Dim
+    ) -> Tensor:
+        dims = self.out_spatial_dims or [window.out_dim for window in windows]
+        lengths = {
+            dim: window.count(x.lengths[window.dim])
+            for dim, window in zip(dims, windows, strict=True)
+            if window.dim.is_dynamic
+        }
+        return unfold(raw, broadcast(x, *x.lengths.values()), cases, [*dims, features], lengths)
+
+
+@register_layer("conv")
+class Conv(WindowLayer):
+    """Convolution over one to three axes."""
+
+    filter_size: Sizes
+    padding: Padding
+    strides: Sizes = (1,)
+    groups: Size = 1
+    activation: Activation | None = None
+    with_bias: bool = True
+    input_add_feature_dim: bool = False
+    """Treat the input's features as one more spatial axis."""
+    input_expand_dims: int = 0
+    """Add this many spatial axes of size 1."""
+    input_split_feature_dim: Size | None = None
+    """Split the features into a spatial axis and this many features."""
+    forward_weights_init: InitializerOption = initializers.glorot_uniform
+    bias_init: InitializerOption = initializers.zeros
+    auto_use_channel_first: bool = False
+    """Has no effect."""
+
+    def __call__(self, scope: Scope, x: Tensor) -> Tensor:
+        x = self._with_extra_axes(scope, x)
+        features, out = find_axis(x, self.in_dim or feature_of(x)), scope.out_dim()
+        if x.size(features) % self.groups or (out.size or 0) % self.groups:
+            raise HighbeamError(f"'groups' is {self.groups}, which must divide both {features} and {out}.")
+        windows = self.windows(x, features, self.filter_size, self.strides, self.padding)
+        filter_dims = [scope.new_dim(size, f"filter{index}") for index, size in enumerate(self.filter_size)]
+        inputs = scope.new_dim(x.size(features) // self.groups, "in")
+        filters = scope.parameter("W", [*filter_dims, inputs, out], self.forward_weights_init)
+
+        raw, cases = self.padded(scope, x, windows, features, 0)
+        raw = _convolve(raw, filters.raw, windows)
+        y = self.result(raw, x, cases, windows, out)
+        if self.with_bias:
+            y = y + scope.parameter("bias", [out], self.bias_init)
+        return scope.activate(self.activation, y)
+
+    def _with_extra_axes(self, scope: Scope, x: Tensor) -> Tensor:
+        for index in range(self.input_expand_dims):
+            unit = scope.new_dim(1, f"expanded{index}", "spatial")
+            x = broadcast(x, dims=[*x.without(x.feature_dim), unit, feature_of(x)])
+        if channels := self.input_split_feature_dim:
+            bands = scope.new_dim(x.size(feature_of(x)) // channels, "bands", "spatial")
+            x = split_dim(x, feature_of(x), [bands, scope.new_dim(channels, "channels")])
+        if self.input_add_feature_dim:
+            x = broadcast(x, dims=[*x.dims, scope.new_dim(1, "channel")])
+        return x
+
+
+def _convolve(x: tf.Tensor, filters: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
+    strides, dilations = [window.stride for window in windows], [window.dilation for window in windows]
+    return getattr(tf.nn, f"conv{len(windows)}d")(x, filters, [1, *strides, 1], "VALID", dilations=[1, *dilations, 1])
+
+
+@register_layer("pool")
+class Pool(WindowLayer):
+    """The maximum or the average over windows."""
+
+    mode: Annotated[Literal["max", "avg"], BeforeValidator(lambda value: str(value).lower())]
+    pool_size: Sizes
+    padding: Padding = "valid"
+    strides: Sizes | None = None
+    """By default the pool size."""
+    use_channel_first: bool = False
+    """Has no effect."""
+
+    def __call__(self, scope: Scope, x: Tensor) -> Tensor:
+        strides = self.strides or self.pool_size
+        if set(self.pool_size + strides) == {1}:
+            return x
+        features = find_axis(x, self.in_dim or feature_of(x))
+        windows = self.windows(x, features, self.pool_size, strides, self.padding)
+
+        def pooled(values: Tensor, fill: Number) -> Tensor:
+            raw, cases = self.padded(scope, values, windows, features, fill)
+            for axis, window in enumerate(windows, start=1):
+                raw = _pool_axis(raw, axis, window, self.mode)
+            return self.result(raw, values, cases, windows, features)
+
+        if self.mode == "max":
+            # A window that lies wholly in the padding must not hand the fill value on.
+            return pooled(x, x.dtype.min).masked(0)
+        return pooled(x, 0) / maximum(pooled(x.like(tf.ones_like(x.raw)), 0), 1)
+
+
+def _pool_axis(x: tf.Tensor, axis: int, window: Window, mode: str) -> tf.Tensor:
+    """Combine shifted slices, which XLA fuses. Its pooling operation has a slow gradient on CPUs."""
+    last = x.shape[axis] - window.span
+    taps = [
+        x[(slice(None),) * axis + (slice(start, start + last + 1, window.stride),)]
+        for start in range(0, window.span, window.dilation)
+    ]
+    result = taps[0]
+    for tap in taps[1:]:
+        result = tf.maximum(result, tap) if mode == "max" else result + tap
+    return result

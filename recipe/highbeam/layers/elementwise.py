@@ -1,0 +1,125 @@
+"""Layers that work on each value by itself."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import tensorflow as tf
+
+from highbeam.errors import HighbeamError
+from highbeam.layers.axes import feature_of
+from highbeam.layers.base import FiniteLayer, Layer, register_layer
+from highbeam.layers.matching import match
+from highbeam.layers.options import Activation, DType, Number
+from highbeam.layers.scope import Scope
+from highbeam.tensor import Tensor, elementwise
+
+
+@register_layer("copy", "dropout")
+class Copy(FiniteLayer):
+    """The sources, joined along their features, after any `dropout`."""
+
+    def __call__(self, scope: Scope, x: Tensor) -> Tensor:
+        return x
+
+
+@register_layer("activation")
+class ApplyActivation(FiniteLayer):
+    """Apply a function by name, such as `tanh`, `log_softmax` or `2*sigmoid`."""
+
+    activation: Activation | None
+
+    def __call__(self, scope: Scope, x: Tensor) -> Tensor:
+        return scope.activate(self.activation, x)
+
+
+@register_layer("cast")
+class Cast(FiniteLayer):
+    """Convert to another dtype. Sparse values stay sparse only as integers."""
+
+    dtype: DType
+
+    def __call__(self, scope: Scope, x: Tensor) -> Tensor:
+        return x.cast(self.dtype)
+
+
+class BroadcastingLayer(Layer):
+    """A layer that combines its sources value by value."""
+
+    joins_sources = False
+
+    allow_broadcast_all_sources: bool = False
+    """Form all combinations of dims that the sources do not share, as `out_shape` also does."""
+
+    def matched(self, scope: Scope, sources: tuple[Tensor, ...], same_dtype: bool = True) -> list[Tensor]:
+        if same_dtype and len({x.dtype for x in sources}) > 1:
+            raise HighbeamError("The inputs' dtypes differ. Convert one with a 'cast' layer.")
+        return match(scope, *sources, outer_product=self.allow_broadcast_all_sources or self.out_shape is not None)
+
+
+_COMBINATIONS: dict[str, Callable[..., tf.Tensor]] = {
+    "add": tf.add,
+    "average": tf.add,
+    "sub": tf.subtract,
+    "mul": tf.multiply,
+    "truediv": tf.truediv,
+    "floordiv": tf.math.floordiv,
+    "mod": tf.math.floormod,
+    "pow": tf.pow,
+    "maximum": tf.maximum,
+    "minimum": tf.minimum,
+    "squared_difference": tf.math.squared_difference,
+    "logical_and": tf.logical_and,
+    "logical_or": tf.logical_or,
+}
+
+
+@register_layer("combine")
+class Combine(BroadcastingLayer):
+    """Combine the sources from left to right. With `kind="eval"` this is the `eval` layer."""
+
+    kind: Literal[*_COMBINATIONS]  # type: ignore[valid-type]
+    activation: Activation | None = None
+    with_bias: bool = False
+
+    @classmethod
+    def accepts(cls, options: Mapping[str, Any]) -> bool:
+        return options.get("kind") != "eval"
+
+    @property
+    def stays_finite(self) -> bool:
+        return self.kind not in ("truediv", "floordiv", "mod", "pow")
+
+    def __call__(self, scope: Scope, first: Tensor, *others: Tensor) -> Tensor:
+        sources = self.matched(scope, (first, *others))
+        y = functools.reduce(functools.partial(elementwise, _COMBINATIONS[self.kind]), sources)
+        if self.kind == "average":
+            y = y / len(sources)
+        if y.dtype.is_integer:
+            y = y.as_sparse(first.sparse_dim)
+        if self.with_bias:
+            y = y + scope.parameter("b", [feature_of(y)])
+        return scope.activate(self.activation, y)
+
+
+@register_layer("compare")
+class Compare(BroadcastingLayer):
+    """Whether each source stands in the relation `kind` to the next, and the last to `value`."""
+
+    kind: Literal[
+        "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and", "logical_or"
+    ] = "equal"
+    value: Number | None = None
+
+    @property
+    def stays_finite(self) -> bool:
+        return True
+
+    def __call__(self, scope: Scope, *sources: Tensor) -> Tensor:
+        operands = [*self.matched(scope, sources), *([] if self.value is None else [self.value])]
+        if len(operands) < 2:
+            raise HighbeamError("Comparing needs two sources, or one and the option 'value'.")
+        relations = (elementwise(getattr(tf, self.kind), a, b) for a, b in itertools.pairwise(operands))
+        return functools.reduce(operator.and_, relations)

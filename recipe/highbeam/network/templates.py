@@ -1,0 +1,105 @@
+"""What a network would compute, without data: each layer's dims, each loop's partition, and the parameters."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from highbeam.dims import format_dims
+from highbeam.layers.frame import Output, Parameter, Run
+from highbeam.network.graph import Node
+from highbeam.network.loop import Loop
+from highbeam.network.plan import Plan
+
+_PLACES = {"before": "moved before", "inside": "inside", "after": "moved after", "unused": "unused"}
+
+
+@dataclass(frozen=True)
+class LayerTemplate:
+    class_name: str
+    output: Output
+    loop: str | None
+    """The path of the innermost loop around the layer."""
+    place: str | None
+    """`before`, `inside` or `after` that loop."""
+
+    def describe(self) -> str:
+        sparse = f" sparse over {self.output.sparse_dim}" if self.output.sparse_dim else ""
+        context = f", {_PLACES[self.place]} {self.loop!r}" if self.place else ""
+        return f"{format_dims(self.output.dims)} {self.output.dtype}{sparse}{context}"
+
+    def as_json(self) -> dict[str, Any]:
+        output = self.output
+        return {
+            "class": self.class_name,
+            "dims": list(map(str, output.dims)),
+            "dtype": output.dtype,
+            "sparse_dim": output.sparse_dim and str(output.sparse_dim),
+            "beam": next((dim.size for dim in output.dims if dim.kind == "beam"), None),
+            "loop": self.loop,
+            "place": self.place,
+        }
+
+
+@dataclass(frozen=True)
+class LoopTemplate:
+    names: dict[str, list[str]]
+    """The layers `before`, `inside` and `after` the loop, and those `unused`."""
+    reasons: dict[str, str]
+    """What keeps each layer inside."""
+
+
+@dataclass(frozen=True)
+class Templates:
+    task: str
+    layers: dict[str, LayerTemplate]
+    loops: dict[str, LoopTemplate]
+    parameters: dict[str, Parameter]
+    plan: Plan
+
+    def as_text(self) -> str:
+        path_width = max(map(len, self.layers), default=0)
+        class_width = max((len(layer.class_name) for layer in self.layers.values()), default=0)
+        count = sum(parameter.count for parameter in self.parameters.values())
+        lines = [f"Layer output templates for {self.task} ({count:,} parameters):"]
+        for path, layer in self.layers.items():
+            lines.append(f"  {path:{path_width}}  {layer.class_name:{class_width}}  {layer.describe()}")
+        for path, loop in self.loops.items():
+            lines.append(f"Loop {path!r}:")
+            for place, names in loop.names.items():
+                lines.append(f"  {_PLACES[place] + ':':13} {', '.join(names) or '-'}")
+                if place == "inside":
+                    lines.extend(f"    {name} {reason}" for name, reason in loop.reasons.items())
+        return "\n".join(lines)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "layers": {path: layer.as_json() for path, layer in self.layers.items()},
+            "loops": {path: {**loop.names, "reasons": loop.reasons} for path, loop in self.loops.items()},
+        }
+
+
+def collect_templates(task: str, run: Run) -> Templates:
+    plan: Plan = run.plan
+    layers: dict[str, LayerTemplate] = {}
+    loops: dict[str, LoopTemplate] = {}
+
+    def add(nodes: list[Node], loop: str | None, place: str | None) -> None:
+        for node in nodes:
+            if isinstance(node.layer, Loop):
+                parts = node.layer.partition(plan, node)
+                places = {"before": parts.before, "inside": parts.inside, "after": parts.after}
+                for name, members in places.items():
+                    add(members, node.path, name)
+                places["unused"] = [n for n in plan.graph.nodes.values() if n.block is node and n not in plan.reads]
+                named = {name: [n for n in members if n.class_name] for name, members in places.items()}
+                short = {n: n.path.removeprefix(f"{node.path}/") for members in named.values() for n in members}
+                loops[node.path] = LoopTemplate(
+                    {name: [short[n] for n in members] for name, members in named.items()},
+                    {short[n]: parts.reasons[n] for n in named["inside"]},
+                )
+            else:
+                add(plan.members.get(node, []), loop, place)
+            if node.path in run.outputs and (node.class_name or node.space.owner is None):
+                layers[node.path] = LayerTemplate(node.class_name or "input", run.outputs[node.path], loop, place)
+
+    add(plan.members[None], None, None)
+    return Templates(task, layers, loops, run.parameters, plan)
