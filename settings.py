@@ -8,6 +8,7 @@ A variable SIS_<NAME> overrides any name here, as in `SIS_USE_SLURM=True sis man
 
 import math
 import os
+import shlex
 import sys
 
 from highbeam_sis import machine
@@ -39,7 +40,7 @@ def check_engine_limits(rqmt, task):
     if USE_SLURM and rqmt.get("engine") != "short":
         # A task's own arguments come last, so they win.
         own = task.rqmt().get("sbatch_args", [])
-        own = own.split() if isinstance(own, str) else own
+        own = shlex.split(own) if isinstance(own, str) else own
         return {**rqmt, "sbatch_args": [*SBATCH_ARGS, *(SBATCH_GPU_ARGS if rqmt.get("gpu") else []), *own]}
     # A task that asks for more than this machine has gets all of it. Upstream miscounts fractions of a GB.
     cores, memory = machine.usable_cores(), machine.memory_gb()

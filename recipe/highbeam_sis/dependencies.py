@@ -28,12 +28,12 @@ class Dependencies:
         unmet = self._unmet[job]
         while unmet:
             path = unmet[-1]
+            if is_late(path):
+                self.late[job] = path
+                return False
             if not path.available():
                 maker = unfinished_creator(path)
                 (self._on_job[maker] if maker else self._on_file)[job] = None
-                return False
-            if is_late(path):
-                self.late[job] = path
                 return False
             unmet.pop()
         return True
@@ -63,8 +63,8 @@ def unfinished_creator(path: AbstractPath) -> Job | None:
 
 
 def is_late(path: AbstractPath) -> bool:
-    """Whether to wait for an output that is said to be there: a network file system may show the marker first."""
-    if not path.creator or unfinished_creator(path) or os.path.exists(path.get_path()):
+    """Whether to wait for an output of a finished job: a network file system may show the marker first."""
+    if not path.creator or path._available or unfinished_creator(path) or os.path.exists(path.get_path()):
         return False
     ended = os.path.getmtime(path.creator._sis_path(abspath=True))
     if time.time() - ended < gs.WAIT_PERIOD_FOR_INPUTS_AVAILABLE:

@@ -59,7 +59,7 @@ def _conclude(scheduler: Scheduler, outputs: Outputs) -> int:
     missing = sorted({path.get_path() for path in needed if not unfinished_creator(path) and not path.available()})
     for file in missing:
         print(f"Missing input: {file}")
-    for job in scheduler.failed:
+    for job in sorted(scheduler.failed):
         print(f"Failed: {label(job)}")
     if scheduler.failed:
         print("`sis log JOB` shows a job's log. Once the cause is fixed, `sis retry` runs the failed jobs again.")

@@ -82,10 +82,12 @@ class Outputs:
 
     def _advance(self, target: Target) -> None:
         unmet = self._unmet[target]
-        while unmet and unmet[-1].available():
+        while unmet:
             if is_late(unmet[-1]):
                 self.waiting_for_files = True
                 self._display.waiting_for(unmet[-1])
+                break
+            if not unmet[-1].available():
                 break
             unmet.pop()
         if not unmet:

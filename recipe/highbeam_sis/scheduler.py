@@ -21,7 +21,8 @@ class Scheduler:
         self.dependencies = Dependencies()
         self.states: dict[Job, JobState] = {}
         self.live: dict[Job, JobState] = {}
-        self.failed: dict[Job, set[str]] = {}  # with their files, so as to notice when a user clears them
+        self.failed: set[Job] = set()
+        self._stalled: dict[Job, set[str]] = {}  # the files of failed and held jobs, to notice when a user clears them
         self._engine, self._display = engine, display
         self._inspector = Inspector(engine, patience=gs.WAIT_PERIOD_JOB_FS_SYNC)
         self._due: deque[Job] = deque()
@@ -44,7 +45,7 @@ class Scheduler:
 
     def cycle(self) -> None:
         self._due += [*self.live, *self.dependencies.to_poll(self.live)]
-        self._due += [job for job, files in self.failed.items() if list_files(job) != files]
+        self._due += [job for job, files in self._stalled.items() if list_files(job) != files]
         if not self.is_busy():
             return
         work = pathlib.Path(gs.BASE_DIR, gs.WORK_DIR)
@@ -82,13 +83,16 @@ class Scheduler:
     def _settle(self, job: Job, state: JobState) -> None:
         previous, self.states[job] = self.states[job], state
         self.live.pop(job, None)
+        self._stalled.pop(job, None)
         if state.having(LIVE):
             self.live[job] = state
         if state.state in FAILED:
             self._fail(job, state)
             return
-        self.failed.pop(job, None)
-        if state.state == "finished" and previous.state != "finished":
+        self.failed.discard(job)
+        if state.state == "hold":
+            self._stalled[job] = list_files(job)
+        elif state.state == "finished" and previous.state != "finished":
             self._finish(job)
         elif state.having(TO_SUBMIT):
             request = requests_for(state, self._inspector)[0]
@@ -114,11 +118,12 @@ class Scheduler:
                 with open(failure.run.log(), "a") as log:
                     print(f"\nThe task failed: {failure.note}.", file=log)
                 failure.run.file("error").touch()
-        is_new, self.failed[job] = job not in self.failed, list_files(job)
-        if is_new:
+        self._stalled[job] = list_files(job)
+        if job not in self.failed:
+            self.failed.add(job)
             self._display.failed(job, state)
             gs.on_job_failure(job)
-            if list_files(job) != self.failed[job]:
+            if list_files(job) != self._stalled[job]:
                 self._due.append(job)
 
     def _submit_from(self, jobs: dict[Job, Request], guard: int) -> None:

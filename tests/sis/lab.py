@@ -11,6 +11,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
 SIS = [str(Path(sys.executable).with_name("sis"))]
+TWO_CORES = "def engine():\n from sisyphus import localengine\n return localengine.LocalEngine(2)"
 NO_WAITS = {f"SIS_WAIT_PERIOD_{name}": "0.3" for name in ("BETWEEN_CHECKS", "CACHE", "JOB_FS_SYNC", "JOB_CLEANUP")}
 
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.sis.lab import finish, wait_until
+from tests.sis.lab import TWO_CORES, finish, wait_until
 
 KILL = "os.kill(os.getpid(), 9)"
 
@@ -88,7 +88,7 @@ def test_a_crash_is_an_error_even_if_the_task_is_resumable(lab):
 
 def test_a_killed_task_gets_more_memory_a_bounded_number_of_times(lab):
     lab.set("def check_engine_limits(rqmt, task): return rqmt")
-    lab.set("def engine():\n from sisyphus.localengine import LocalEngine\n return LocalEngine(2)")
+    lab.set(TWO_CORES)
     lab.configure(f"want(Step('a', code={KILL!r}, resume='run'), Step('b', code='self.sh(\"exit 137\")'))")
     assert "Jobs: 1 interrupted_not_resumable, 1 retry_error." in lab.run(status=1)
     assert [submission["mem"] for submission in lab.submissions("a")] == [1, 2, 4, 8]
@@ -131,7 +131,7 @@ def test_the_failure_hook_can_make_a_job_go_on(lab):
 
 
 def test_ctrl_c_stops_local_tasks_and_the_next_run_goes_on(lab):
-    lab.set("def engine():\n from sisyphus.localengine import LocalEngine\n return LocalEngine(2)")
+    lab.set(TWO_CORES)
     code = "note(f'{self.name}{attempt()}'); await_file('go')"
     lab.configure(f"want(Step('a', code={code!r}, resume='run'), Step('b', code={code!r}))")
     manager = lab.start("manager", "-r", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))

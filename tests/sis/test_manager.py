@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from tests.sis.lab import finish, wait_until
+from tests.sis.lab import TWO_CORES, finish, wait_until
 
 
 def test_runs_what_is_wanted_once_in_upstreams_layout(lab):
@@ -90,6 +90,19 @@ def test_held_jobs_wait_but_their_inputs_run(lab):
     assert lab.ran() == ["a"]
 
 
+def test_a_hold_file_can_be_removed_while_the_manager_runs(lab):
+    lab.configure("""want(Step("a", code="open(gs.BASE_DIR + '/go', 'w')"), Step("b", code="await_file('go')"))""")
+    hold = lab / lab.sis("console", "-s", "-c", "print(find_job('a')._sis_path('hold'))").strip()
+    hold.parent.mkdir(parents=True)
+    hold.touch()
+    lab.set(TWO_CORES)
+    manager = lab.start("manager", "-r")
+    wait_until(lab.ran)
+    hold.unlink()
+    finish(manager)
+    assert lab.ran() == ["b", "a"]
+
+
 def test_a_late_output_is_waited_for(lab):
     lab.configure("""want(Step("b", Step("a", code="os.rename(self.out, gs.BASE_DIR + '/hidden')").out))""")
     manager = lab.start("manager", "-r")
@@ -102,7 +115,6 @@ def test_a_late_output_is_waited_for(lab):
 def test_each_task_gets_its_own_gpus_and_threads_and_what_settings_keep(lab):
     lab.environment |= {"HF_HOME": "/models", "https_proxy": "p", "HIGHBEAM_DATA": "d", "UNRELATED": "x"}
     lab.set("""
-        del check_engine_limits, worker_wrapper
         def check_engine_limits(rqmt, task): return rqmt
         def worker_wrapper(job, task_name, call): return call
         def engine():

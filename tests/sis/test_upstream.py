@@ -88,6 +88,7 @@ CORPUS = """<corpus name="c"><recording name="r" audio="r.wav">
 
 
 def test_i6_core_jobs_run_unchanged_and_get_upstreams_ids(tmp_path, upstream, i6_core):
+    pytest.importorskip("flask", reason="i6_core imports upstream's web server")
     lab = Lab(tmp_path)  # these jobs pass unquoted paths to a shell, so the folder needs a plain name
     (lab / "recipe/i6_core").symlink_to(i6_core)
     (lab / "corpus.xml").write_text(CORPUS)
