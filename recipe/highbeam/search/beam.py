@@ -10,8 +10,11 @@ from highbeam.errors import HighbeamError
 from highbeam.search.constraints import Limits
 from highbeam.search.decoder import Decoder, Nest, Pinned, Tensor
 from highbeam.search.history import Entry, allocate, trace_back, write
+from highbeam.search.logspace import IMPOSSIBLE
+from highbeam.search.nests import map_state, while_loop
 from highbeam.search.options import SearchOptions
-from highbeam.search.pruning import IMPOSSIBLE, map_state, reorder, take, top_k
+from highbeam.search.paths import MergePaths
+from highbeam.search.pruning import reorder, take, top_k
 from highbeam.search.ranking import final_score, is_finished
 from highbeam.search.results import SearchResult, Trellis
 from highbeam.search.stepping import Progress, advance, start
@@ -38,6 +41,8 @@ def beam_search(
     """
     limits = _limits(options, max_lengths, max_steps, min_lengths, prefix, source_lengths)
     max_steps = max(max_steps, 1)
+    if options.merge_paths and options.blank_label is not None:
+        decoder = MergePaths(decoder, options.blank_label)
     progress = start(decoder, memory, limits, max_steps, options)
     # This trial step only reveals shapes. Nothing uses its values, so a compiled program does not run it.
     trial, entry = advance(decoder, progress, tf.constant(0), memory, limits, options)
@@ -50,7 +55,10 @@ def beam_search(
         loop = _run_tail(decoder, loop, memory, limits, options)
     else:
         loop = _run(decoder, loop, memory, limits, options, rows_left=0)
-    return _result(loop, limits, options)
+    result = _result(loop, limits, options)
+    if options.merge_paths and options.keep_final_state:
+        return result._replace(final_state=result.final_state.inner)
+    return result
 
 
 def greedy_search(decoder: Decoder, memory: Nest, options: SearchOptions | None = None, **limits: Any) -> SearchResult:
@@ -94,25 +102,6 @@ def _run(decoder: Decoder, loop: _Loop, memory: Nest, limits: Limits, options: S
         return index + 1, progress, write(history, index, entry)
 
     return while_loop(goes_on, step, loop)
-
-
-def while_loop(condition: Any, body: Any, variables: tuple) -> Any:
-    """`tf.while_loop` over a nest that may hold None."""
-    leaves = tf.nest.flatten(variables)
-
-    def tensors(nest: Nest) -> list[Tensor]:
-        tf.nest.assert_same_structure(variables, nest, check_types=False)
-        return [leaf for leaf in tf.nest.flatten(nest) if leaf is not None]
-
-    def nested(values: tuple[Tensor, ...]) -> Nest:
-        remaining = iter(values)
-        return tf.nest.pack_sequence_as(variables, [None if leaf is None else next(remaining) for leaf in leaves])
-
-    return nested(
-        tf.while_loop(
-            lambda *flat: condition(*nested(flat)), lambda *flat: tensors(body(*nested(flat))), tensors(variables)
-        )
-    )
 
 
 def _is_active(progress: Progress) -> Tensor:

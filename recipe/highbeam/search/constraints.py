@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from highbeam.errors import HighbeamError
 from highbeam.search.decoder import Tensor
+from highbeam.search.logspace import IMPOSSIBLE
+from highbeam.search.nests import where
 from highbeam.search.options import SearchOptions
-from highbeam.search.pruning import IMPOSSIBLE, where
 
 
 class Limits(NamedTuple):
@@ -20,11 +20,15 @@ class Limits(NamedTuple):
     prefix: Tensor | None  # [batch, max_steps], -1 where the choice is free
     source_lengths: Tensor | None
 
+    def counted(self, steps: Tensor) -> Tensor:
+        """`steps` [batch, n] without the prompt."""
+        return steps - self.prompt_steps[:, None]
+
 
 def constrain(totals: Tensor, so_far: Tensor, index: Tensor, limits: Limits, options: SearchOptions) -> Tensor:
     """Set `totals` [batch, rows, labels] to -inf where they are ruled out. `so_far` is each row's raw score."""
     count = totals.shape[2]
-    _check_labels(options, count)
+    options.check_labels(count)
     labels = tf.range(count)
     allowed = totals
     if options.suppressed_labels:
@@ -63,10 +67,3 @@ def _end_tests(totals: Tensor, so_far: Tensor, index: Tensor, limits: Limits, op
     if options.local_eos_threshold is not None:
         tests.append(ending - so_far > options.local_eos_threshold)
     return tests
-
-
-def _check_labels(options: SearchOptions, count: int) -> None:
-    for name in ("end_label", "blank_label", "suppressed_labels", "suppressed_first_labels"):
-        for label in tf.nest.flatten(getattr(options, name)):
-            if label is not None and not 0 <= label < count:
-                raise HighbeamError(f"The search option {name} names label {label}, but labels are 0 to {count - 1}.")

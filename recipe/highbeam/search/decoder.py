@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple, Protocol
 
+import tensorflow as tf
+
 Tensor = Any  # TensorFlow has no usable annotations
 Nest = Any  # tuples, lists and dicts of tensors
 
@@ -36,6 +38,22 @@ class Proposal(NamedTuple):
     scores: Tensor = None  # [batch, rows]: each row's raw score so far, if not its parent's
     is_total: bool = False  # `log_probs` holds the new raw scores, not what is added to the old ones
     never_gains: Tensor = False  # bool scalar: no raw score ever rises, which allows an exact early stop
+
+    def row_scores(self, step: Step) -> Tensor:
+        """Each row's raw score before this choice."""
+        if self.scores is not None:
+            return self.scores
+        return step.scores if self.parents is None else tf.gather(step.scores, self.parents, batch_dims=1)
+
+    def totals(self, step: Step) -> Tensor:
+        """The raw score with each label."""
+        log_probs = tf.cast(self.log_probs, tf.float32)
+        return log_probs if self.is_total else self.row_scores(step)[..., None] + log_probs
+
+    def increments(self, step: Step) -> Tensor:
+        """What each label adds to the raw score."""
+        log_probs = tf.cast(self.log_probs, tf.float32)
+        return log_probs - self.row_scores(step)[..., None] if self.is_total else log_probs
 
 
 class Outcome(NamedTuple):

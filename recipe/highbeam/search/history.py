@@ -5,7 +5,9 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from highbeam.search.decoder import Nest, Tensor
-from highbeam.search.pruning import IMPOSSIBLE, map_state, slots, take, where
+from highbeam.search.logspace import IMPOSSIBLE
+from highbeam.search.nests import map_state, where
+from highbeam.search.pruning import slots, take
 
 
 class Entry(NamedTuple):

@@ -26,6 +26,7 @@ _LEAST_WHOLE_NUMBERS = {
     "start_label": 0,
     "blank_label": 0,
     "min_length": 0,
+    "tail_rows": 1,
 }
 _NEEDS = {
     "valid_eos_max_logit_delta": "end_label",
@@ -37,6 +38,11 @@ _NEEDS = {
     "ensure_full_beam": "stop_margin",
     "merge_paths": "blank_label",
 }
+
+
+def check_label(name: str, label: int, label_count: int) -> None:
+    if not isinstance(label, Integral) or not 0 <= label < label_count:
+        raise HighbeamError(f"The search option {name} names label {label!r}, but labels are 0 to {label_count - 1}.")
 
 
 @dataclass(frozen=True)
@@ -85,12 +91,27 @@ class SearchOptions:
             if contradictory:
                 raise HighbeamError(f"Search options contradict each other: {message}.")
 
+    @classmethod
+    def with_blank(cls, beam_size: int, blank_label: int, **options: Any) -> "SearchOptions":
+        """Options for CTC and transducers: no end label, no normalisation, and alignments merged."""
+        defaults: dict[str, Any] = {"end_label": None, "length_normalization": False, "merge_paths": True}
+        return cls(beam_size, blank_label=blank_label, **(defaults | options))
+
+    def check_labels(self, label_count: int) -> None:
+        """Refuse labels that the model does not have."""
+        for name in ("end_label", "blank_label"):
+            if getattr(self, name) is not None:
+                check_label(name, getattr(self, name), label_count)
+        for name in ("suppressed_labels", "suppressed_first_labels"):
+            for label in getattr(self, name):
+                check_label(name, label, label_count)
+
     def _is_set(self, name: str) -> bool:
         value = getattr(self, name)
         return value is not None and value is not False
 
     def _check_values(self) -> None:
-        for name, least in (_LEAST_WHOLE_NUMBERS | {"tail_rows": 1}).items():
+        for name, least in _LEAST_WHOLE_NUMBERS.items():
             value = getattr(self, name)
             if value is None and name not in ("beam_size", "start_label"):
                 continue

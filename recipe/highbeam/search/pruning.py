@@ -1,14 +1,14 @@
 """Choosing the best extensions of a beam, and moving state along with them."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from highbeam.search.decoder import Nest, Pinned, Tensor
+from highbeam.search.decoder import Nest, Tensor
+from highbeam.search.logspace import IMPOSSIBLE
+from highbeam.search.nests import map_state
 
-IMPOSSIBLE = -math.inf
 _BLOCKWISE_FROM = 256  # candidates per chosen one; below this a plain top-k is as fast
 
 
@@ -57,27 +57,6 @@ def take(values: Tensor, rows: Tensor) -> Tensor:
 def reorder(state: Nest, parents: Tensor) -> Nest:
     """Give each new slot the state of its parent [batch, beam]. Pinned parts stay as they are."""
     return map_state(lambda leaf: take(leaf, parents), state)
-
-
-def map_state(
-    function: Callable[..., Tensor], *states: Nest, pinned: Callable[..., Nest] = lambda *parts: parts[0]
-) -> Nest:
-    """`tf.nest.map_structure` that hands each `Pinned` part to `pinned` as a whole, and passes over None."""
-
-    def apply(*parts: Nest) -> Nest:
-        if isinstance(parts[0], Pinned):
-            return pinned(*parts)
-        return None if parts[0] is None else function(*parts)
-
-    nest = tf.__internal__.nest
-    outline = nest.get_traverse_shallow_structure(lambda part: not isinstance(part, Pinned), states[0])
-    return nest.map_structure_up_to(outline, apply, *states)
-
-
-def where(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
-    """`tf.where` with a condition over the leading axes of `chosen`."""
-    trailing = chosen.shape.rank - condition.shape.rank
-    return tf.where(condition[(..., *[None] * trailing)], chosen, otherwise)
 
 
 def slots(batch: int, beam_size: int) -> Tensor:

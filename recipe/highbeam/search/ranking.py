@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from highbeam.search.constraints import Limits
 from highbeam.search.decoder import Tensor
+from highbeam.search.logspace import IMPOSSIBLE
 from highbeam.search.options import SearchOptions
-from highbeam.search.pruning import IMPOSSIBLE
 
 
 class Beam(NamedTuple):
@@ -21,9 +21,9 @@ class Beam(NamedTuple):
     coverage: Tensor | None  # [batch, width, source]: attention received so far
 
 
-def length_score(raw_scores: Tensor, steps: Tensor, limits: Limits, options: SearchOptions) -> Tensor:
-    """The score that pruning compares, for [batch, n] hypotheses."""
-    length = tf.cast(tf.maximum(steps - limits.prompt_steps[:, None], 0), tf.float32)
+def length_score(raw_scores: Tensor, steps: Tensor, options: SearchOptions) -> Tensor:
+    """The score that pruning compares. `steps` are without the prompt."""
+    length = tf.cast(tf.maximum(steps, 0), tf.float32)
     scores = raw_scores
     if options.length_normalization:
         exponent = options.length_normalization_exponent
@@ -37,7 +37,7 @@ def length_score(raw_scores: Tensor, steps: Tensor, limits: Limits, options: Sea
 
 def final_score(raw_scores: Tensor, steps: Tensor, coverage: Tensor, limits: Limits, options: SearchOptions) -> Tensor:
     """The score that ranks the result."""
-    scores = length_score(raw_scores, steps, limits, options)
+    scores = length_score(raw_scores, limits.counted(steps), options)
     if options.coverage_penalty is None:
         return scores
     ratio = 1.0 if options.target_seq_length_ratio is None else options.target_seq_length_ratio
@@ -74,9 +74,9 @@ def _is_certain(beam: Beam, finished: Tensor, best_live: Tensor, limits: Limits,
     # The quotient and the reward are each monotonic in the length, so each peaks at one end of its range.
     # The coverage term is never positive.
     now = tf.reduce_max(beam.steps, 1)
-    extremes = tf.stack([now, limits.max_steps], 1)
-    rewards = length_score(tf.zeros(extremes.shape), extremes, limits, options)
-    quotients = length_score(best_live[:, None], extremes, limits, options) - rewards
+    extremes = limits.counted(tf.stack([now, limits.max_steps], 1))
+    rewards = length_score(tf.zeros(extremes.shape), extremes, options)
+    quotients = length_score(best_live[:, None], extremes, options) - rewards
     ceiling = tf.reduce_max(quotients, 1, keepdims=True) + tf.reduce_max(rewards, 1, keepdims=True)
     scores = final_score(beam.raw_scores, beam.steps, beam.coverage, limits, options)
     return _count(finished & (scores > ceiling)) >= (options.n_best or options.beam_size)

@@ -32,6 +32,7 @@ class SearchResult(NamedTuple):
     final_state: Nest = None  # [batch, beam, ...] after the last step, with None for pinned parts
     attention: Tensor = None  # [batch, beam, steps, source]
     trellis: Trellis | None = None
+    frames: Tensor = None  # [batch, beam, steps]: where each label lies, in a result without blanks
 
 
 class Hypothesis(NamedTuple):

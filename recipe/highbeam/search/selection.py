@@ -6,8 +6,9 @@ import tensorflow as tf
 
 from highbeam.search.constraints import Limits
 from highbeam.search.decoder import Tensor
+from highbeam.search.logspace import IMPOSSIBLE
 from highbeam.search.options import SearchOptions
-from highbeam.search.pruning import IMPOSSIBLE, prune, reorder, slots, take, top_k
+from highbeam.search.pruning import prune, reorder, slots, take, top_k
 from highbeam.search.ranking import Beam, final_score, length_score
 
 
@@ -27,8 +28,8 @@ def select_together(
     """RETURNN's rule: finished hypotheses stay in the beam and compete with each step's candidates."""
     new, resting = _best_extensions(totals, origins, options.beam_size), _resting(beam, options)
     scores = [
-        length_score(resting.raw_scores, beam.steps, limits, options),
-        length_score(new.raw_scores, index + 1, limits, options),
+        length_score(resting.raw_scores, limits.counted(beam.steps), options),
+        length_score(new.raw_scores, limits.counted(index + 1), options),
     ]
     return _best_of([resting, new], scores, options.beam_size)
 

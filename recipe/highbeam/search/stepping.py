@@ -9,8 +9,10 @@ from highbeam.errors import HighbeamError
 from highbeam.search.constraints import Limits, constrain
 from highbeam.search.decoder import Decoder, Nest, Outcome, Proposal, Step, Tensor
 from highbeam.search.history import Entry
+from highbeam.search.logspace import IMPOSSIBLE, flag_nan
+from highbeam.search.nests import map_state, where
 from highbeam.search.options import SearchOptions
-from highbeam.search.pruning import IMPOSSIBLE, map_state, reorder, slots, take, where
+from highbeam.search.pruning import reorder, slots, take
 from highbeam.search.ranking import Beam, settle
 from highbeam.search.selection import Selection, select_apart, select_together
 
@@ -36,7 +38,7 @@ def start(decoder: Decoder, memory: Nest, limits: Limits, max_steps: int, option
         steps=tf.zeros(shape, tf.int32),
         live=is_first & (limits.max_steps > 0)[:, None],
         ended=tf.zeros(shape, tf.bool),
-        coverage=None,
+        coverage=None if options.coverage_penalty is None else tf.zeros([*shape, 1]),
     )
     state = decoder.initial_state(memory, beam_size)
     map_state(lambda leaf: _check_shape("the initial state", leaf, batch, beam_size), state)
@@ -51,12 +53,10 @@ def advance(
     beam, front = progress.beam, slice(options.beam_size)
     step = Step(index, beam.labels[:, front], beam.raw_scores[:, front], memory, beam.live[:, front], progress.ancestry)
     proposal = decoder.before_step(progress.state, step)
-    origins, so_far, totals = extensions(proposal, step)
+    origins, so_far, totals = _extensions(proposal, step)
     totals = constrain(totals, so_far, index, limits, options)
     attention = _attention(proposal, options)
-    coverage = None
-    if options.coverage_penalty is not None:
-        coverage = attention if beam.coverage is None else attention + take(beam.coverage, origins)
+    coverage = None if beam.coverage is None else attention + take(beam.coverage, origins)
 
     best_ended = progress.best_ended
     if options.separate_finished:
@@ -74,8 +74,7 @@ def advance(
 
     final_state = None
     if options.keep_final_state:
-        earlier = reorder(progress.final_state, chosen.parents)
-        final_state = map_state(lambda new, old: where(chosen.extended, new, old), outcome.state, earlier)
+        final_state = where(chosen.extended, outcome.state, reorder(progress.final_state, chosen.parents))
     entry = Entry(
         parents=chosen.parents,
         labels=chosen.labels,
@@ -86,17 +85,14 @@ def advance(
     return Progress(beam, state, ancestry, best_ended, final_state), entry
 
 
-def extensions(proposal: Proposal, step: Step) -> tuple[Tensor, Tensor, Tensor]:
+def _extensions(proposal: Proposal, step: Step) -> tuple[Tensor, Tensor, Tensor]:
     """For each row of a proposal: its parent slot, its raw score so far, and its raw score with each label."""
     batch, beam_size = step.labels.shape
     origins = slots(batch, beam_size) if proposal.parents is None else proposal.parents
     _check_shape("log_probs", proposal.log_probs, *origins.shape)
-    so_far = take(step.scores, origins) if proposal.scores is None else proposal.scores
-    log_probs = tf.cast(proposal.log_probs, tf.float32)
-    totals = log_probs if proposal.is_total else so_far[..., None] + log_probs
-    # As +inf, a NaN wins every comparison and so reaches the result, where it is reported.
-    totals = tf.where(tf.math.is_nan(totals), math.inf, totals)
-    return origins, so_far, where(take(step.live, origins) & (so_far != IMPOSSIBLE), totals, IMPOSSIBLE)
+    so_far = proposal.row_scores(step)
+    is_live = take(step.live, origins) & (so_far != IMPOSSIBLE)
+    return origins, so_far, where(is_live, flag_nan(proposal.totals(step)), IMPOSSIBLE)
 
 
 def _attention(proposal: Proposal, options: SearchOptions) -> Tensor:
@@ -137,8 +133,7 @@ def _next_beam(
         ends |= chosen.labels == options.end_label
     ends &= (index >= limits.prompt_steps)[:, None]
     if coverage is not None:
-        earlier = 0.0 if beam.coverage is None else take(beam.coverage, chosen.parents)
-        coverage = where(chosen.extended, take(coverage, chosen.rows), earlier)
+        coverage = where(chosen.extended, take(coverage, chosen.rows), take(beam.coverage, chosen.parents))
     is_sound = tf.reduce_all(chosen.raw_scores < math.inf, 1, keepdims=True)
     return Beam(
         labels=chosen.labels,
