@@ -10,8 +10,10 @@ from highbeam.errors import HighbeamError
 if TYPE_CHECKING:
     from highbeam.model import Model
 
-# TensorFlow reads this when it is first imported. Its start-up notices would bury our one-line errors.
+# TensorFlow reads these when it is first imported. Its start-up notices would bury our one-line errors.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Keep memory between steps. Taking it from the system anew costs a fifth of a small training step.
+os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 
 __all__ = ["Dim", "FeatureDim", "HighbeamError", "Model", "SpatialDim", "batch_dim"]
 

@@ -1,0 +1,44 @@
+"""Grapheme-to-phoneme conversion on the CMU dictionary, with an attention LSTM. It takes minutes on a laptop."""
+
+from highbeam.config import ExperimentConfig
+from highbeam.scoring.options import G2P_METRICS, G2P_OPTIONS
+from highbeam_jobs.config import WriteConfigJob
+from highbeam_jobs.training import TrainJob
+from highbeam_setups.corpora import Data, cmudict
+from highbeam_setups.networks import AttentionLstm, Blstm
+from highbeam_setups.recognition import Recognizer, Search
+from highbeam_setups.results import Results
+
+MODEL = AttentionLstm(
+    encoder=Blstm(depth=2, size=128, embedding=64),
+    size=192,
+    attention=96,
+    ctc_scale=0.3,
+    max_seq_len="max_len_from('base:encoder') * 2 + 8",  # "w" has seven phonemes
+)
+
+
+def train(data: Data, model: AttentionLstm = MODEL) -> TrainJob:
+    config = ExperimentConfig(
+        {
+            "extern_data": data.extern_data,
+            "network": model.network(),
+            "train": {**data.train.dataset, "partition_epoch": 4},  # four checkpoints in one pass over the data
+            "dev": data.dev.dataset,
+            "num_epochs": 4,
+            "max_seqs": 96,
+            "optimizer": {"class": "adam", "epsilon": 1e-8},
+            "learning_rate": 5e-3,
+            "learning_rate_schedule": {"class": "linear", "warmup_fraction": 0.05},
+        }
+    )
+    return TrainJob(WriteConfigJob(config).out_config, config.settings["num_epochs"])
+
+
+def py(limit: int | None = None) -> None:
+    """`sis manager -r "config/g2p.py(500)"` tries the pipeline on 500 words."""
+    data, results = cmudict(limit), Results("g2p")
+    lstm = Recognizer("attention-lstm", train(data), data, results, metrics=G2P_METRICS, scoring=G2P_OPTIONS)
+    for beam_size in (1, 12):
+        lstm.recognize(data.test, Search(beam_size=beam_size), name=f"beam {beam_size}")
+    results.register()

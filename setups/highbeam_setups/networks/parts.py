@@ -1,0 +1,39 @@
+"""Layers that several builders use."""
+
+from typing import Any, Protocol
+
+Layer = dict[str, Any]
+Layers = dict[str, Layer]
+
+
+class Encoder(Protocol):
+    def layers(self) -> Layers:
+        """Layers from `data` to one named `encoder`."""
+
+
+def linear(source: str | list[str], size: int, activation: str | None = None, **options: Any) -> Layer:
+    return {"class": "linear", "from": source, "n_out": size, "activation": activation, **options}
+
+
+def label_choice(beam_size: int = 12) -> Layers:
+    """The end of a decoder's step: `output` is chosen from `output_prob`, and label 0 ends the sequence."""
+    return {
+        "output": {"class": "choice", "from": "output_prob", "target": "classes", "beam_size": beam_size},
+        "end": {"class": "compare", "from": "output", "value": 0},
+    }
+
+
+def label_softmax(source: str, label_smoothing: float, **options: Any) -> Layer:
+    loss = {"target": "classes", "loss": "ce", "loss_opts": {"label_smoothing": label_smoothing}}
+    return {"class": "softmax", "from": source, **loss, **options}
+
+
+def ctc_head(scale: float = 1.0) -> Layers:
+    """A CTC loss on the encoder, unless `scale` is 0."""
+    layer = {"class": "softmax", "from": "encoder", "target": "classes", "loss": "ctc", "loss_scale": scale}
+    return {"ctc": layer} if scale else {}
+
+
+def dropout(rate: float) -> Layer:
+    """The options for dropout with a mask of its own for each sequence and frame."""
+    return {"dropout": rate, "dropout_noise_shape": {"*": None}} if rate else {}
