@@ -2,14 +2,15 @@
 
 from typing import Literal
 
-from highbeam.dims import Dim
 from highbeam.errors import HighbeamError
 from highbeam.layers.axes import find_axis
 from highbeam.layers.base import FiniteLayer, register_layer
-from highbeam.layers.matching import match, pair
+from highbeam.layers.indexing import bound_for, window_bounds
+from highbeam.layers.matching import pair
 from highbeam.layers.options import Axis, Integer, Reference
 from highbeam.layers.scope import Scope
 from highbeam.tensor import Tensor, dot, gather, maximum, minimum, softmax
+from highbeam.tensor.shifts import length_of
 
 
 @register_layer("softmax_over_spatial")
@@ -28,28 +29,14 @@ class SoftmaxOverSpatial(FiniteLayer):
 
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:
         dim = find_axis(x, self.axis)
-        allowed = allowed_positions(scope, x, dim, self.start, self.window_start, self.window_size)
+        position = x.positions(dim)
+        allowed = None if self.start is None else position >= bound_for(scope, x, self.start)
+        if window := window_bounds(scope, x, self.window_start, self.window_size):
+            start, size = window
+            first = maximum(minimum(start, length_of(x, dim) - size), 0)
+            inside = (position >= first) & (position < first + size)
+            allowed = inside if allowed is None else inside & allowed
         return softmax(x * self.energy_factor if self.energy_factor else x, dim, allowed=allowed, log=self.log_space)
-
-
-def allowed_positions(
-    scope: Scope, x: Tensor, dim: Dim, start: str | None, window_start: int | str | None, window_size: int | str | None
-) -> Tensor | None:
-    def bound(option: int | str) -> Tensor:
-        value = match(scope, x, scope.value(option, "int32"), outer_product=True)[1]
-        for unit in (known for known in value.inner_dims if known.size == 1 and known not in x.dims):
-            value = gather(value, unit, 0)
-        return value
-
-    if (window_start is None) != (window_size is None):
-        raise HighbeamError("Give both 'window_start' and 'window_size', or neither.")
-    allowed = None if start is None else x.positions(dim) >= bound(start)
-    if window_start is None or window_size is None:
-        return allowed
-    length = x.lengths.get(dim) or scope.value(x.size(dim))
-    first = maximum(minimum(bound(window_start), length - bound(window_size)), 0)
-    inside = (x.positions(dim) >= first) & (x.positions(dim) < first + bound(window_size))
-    return inside if allowed is None else inside & allowed
 
 
 @register_layer("generic_attention")

@@ -1,12 +1,15 @@
 """RETURNN's ways to name axes, such as `T`, `static:0` and `stag:enc`. Batch, beam and loop dims count as one: `B`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from highbeam.dims import Dim, batch_dim, format_dims
 from highbeam.errors import HighbeamError, suggest
 from highbeam.layers.options import Axes
 from highbeam.tensor import Tensor
+
+Value = TypeVar("Value")
 
 _GROUPS: dict[str, Callable[[Tensor], list[Dim]]] = {
     "spatial": lambda x: [dim for dim in x.inner_dims if dim != x.feature_dim],
@@ -42,6 +45,20 @@ def find_axis(x: Tensor, axis: Axes | None, *, allow_batch: bool = False) -> Dim
         found = f"matches {format_dims(dims)}" if dims else "matches nothing"
         raise HighbeamError(f"Expected one axis, but {axis!r} {found} in {format_dims(x.dims)}.")
     return dims[0]
+
+
+def spatial_axes(x: Tensor, axes: Axes | None, features: Dim, window: Sequence[int]) -> list[Dim]:
+    """The dims over which a window slides: by default all but the features."""
+    dims = find_axes(x, axes) or [dim for dim in x.inner_dims if dim != features]
+    if len(dims) != len(window):
+        raise HighbeamError(f"The window {window} has {len(window)} axes, but the input {format_dims(dims)}.")
+    return dims
+
+
+def per_axis(option: str, values: Sequence[Value], dims: list[Dim]) -> list[Value]:
+    if len(values) not in (1, len(dims)):
+        raise HighbeamError(f"Option {option!r} needs one value, or one for each of {format_dims(dims)}.")
+    return list(values) * (len(dims) // len(values))
 
 
 def feature_of(x: Tensor) -> Dim:

@@ -55,6 +55,8 @@ class Layer(Options):
     """Which axes get masks of their own (None) or share one (1). By default only the features do."""
     dropout_on_forward: bool = False
     """Also drop outside of training."""
+    batch_norm: bool | dict[str, Any] = False
+    """Normalise the output as the `batch_norm` layer does. A dict holds that layer's options."""
     L2: float = 0.0
     """Weight of the sum of this layer's squared parameters in the objective."""
     trainable: bool = True
@@ -110,6 +112,10 @@ class Layer(Options):
     def needs_loop(self, searching: bool) -> bool:
         """Whether this layer can only run step by step."""
         return False
+
+    def initial_of(self, published: str | None) -> InitialValue:
+        """What `prev:` gives in a loop's first step, for the output or for one that the layer publishes."""
+        return self.initial_output
 
     def inputs(self, searching: bool) -> tuple[Ref, ...]:
         """The layers passed to `__call__`."""

@@ -7,18 +7,17 @@ from typing import Annotated, Literal
 import tensorflow as tf
 from pydantic import BeforeValidator
 
-from highbeam.dims import Dim, format_dims
+from highbeam.dims import Dim
 from highbeam.errors import HighbeamError
 from highbeam.layers import initializers
-from highbeam.layers.axes import feature_of, find_axes, find_axis
+from highbeam.layers.axes import feature_of, find_axis, per_axis, spatial_axes
 from highbeam.layers.base import FiniteLayer, register_layer
 from highbeam.layers.initializers import InitializerOption
-from highbeam.layers.options import Activation, Axes, DimOption, Size, Sizes
+from highbeam.layers.options import Activation, Axes, DimOption, Padding, Size, Sizes, lowered
 from highbeam.layers.scope import Scope
-from highbeam.tensor import Tensor, broadcast, fold, gather, maximum, positions, split_dim, unfold, where
+from highbeam.tensor import Tensor, broadcast, fold, maximum, positions, split_dim, unfold
 from highbeam.tensor.core import Number
-
-Padding = Annotated[Literal["same", "valid"], BeforeValidator(lambda value: str(value).lower())]
+from highbeam.tensor.shifts import look_up, shifted
 
 
 @dataclass(frozen=True)
@@ -48,20 +47,12 @@ class Window:
 
     def pad(self, x: Tensor, padded_dim: Dim, value: Number) -> Tensor:
         """`x` along `padded_dim` in place of `dim`, so that filtering it without padding gives the result."""
-        size = x.size(self.dim)
-        needed = padded_dim.size or 0
-        x = x.masked(value, [self.dim]) if self.padding == "same" else x
         lefts = [max(self.span - 1 - rest, 0) // 2 if self.padding == "same" else 0 for rest in range(self.stride)]
         if self.dim.is_dynamic and len(set(lefts)) > 1:
             # The padding on the left depends on how much of its last stride a sequence fills.
             left = maximum(self.span - 1 - (x.lengths[self.dim] - 1) % self.stride, 0) // 2
-            index = positions(padded_dim) - left
-            return where((index >= 0) & (index < size), gather(x, self.dim, index), value)
-        left = lefts[(size - 1) % self.stride]
-        axis = x.axis(self.dim)
-        widths = [(left, max(needed - size - left, 0)) if dim == self.dim else (0, 0) for dim in x.dims]
-        raw = tf.pad(x.raw, widths, constant_values=tf.cast(value, x.dtype))[(slice(None),) * axis + (slice(needed),)]
-        return x.rearranged(raw, [padded_dim if dim == self.dim else dim for dim in x.dims])
+            return look_up(x, self.dim, positions(padded_dim) - left, value)
+        return shifted(x, self.dim, positions(padded_dim), -lefts[(x.size(self.dim) - 1) % self.stride], fill=value)
 
 
 class WindowLayer(FiniteLayer):
@@ -76,20 +67,9 @@ class WindowLayer(FiniteLayer):
     """Has no effect: padding is always masked."""
 
     def windows(self, x: Tensor, features: Dim, sizes: Sizes, strides: Sizes, padding: str) -> list[Window]:
-        given = find_axes(x, self.in_spatial_dims)
-        dims = given or [dim for dim in x.inner_dims if dim != features]
-        if len(dims) != len(sizes):
-            raise HighbeamError(f"The window {sizes} has {len(sizes)} axes, but the input {format_dims(dims)}.")
-        if any(len(option) not in (1, len(dims)) for option in (strides, self.dilation_rate)):
-            raise HighbeamError(
-                f"'strides' and 'dilation_rate' need one value, or one for each of {format_dims(dims)}."
-            )
-        return [
-            Window(
-                dim, size, strides[index % len(strides)], self.dilation_rate[index % len(self.dilation_rate)], padding
-            )
-            for index, (dim, size) in enumerate(zip(dims, sizes, strict=True))
-        ]
+        dims = spatial_axes(x, self.in_spatial_dims, features, sizes)
+        steps = per_axis("strides", strides, dims), per_axis("dilation_rate", self.dilation_rate, dims)
+        return [Window(*values, padding) for values in zip(dims, sizes, *steps, strict=True)]
 
     def padded(
         self, scope: Scope, x: Tensor, windows: Sequence[Window], features: Dim, value: Number
@@ -173,7 +153,7 @@ def _convolve(x: tf.Tensor, filters: tf.Tensor, windows: Sequence[Window]) -> tf
 class Pool(WindowLayer):
     """The maximum or the average over windows."""
 
-    mode: Annotated[Literal["max", "avg"], BeforeValidator(lambda value: str(value).lower())]
+    mode: Annotated[Literal["max", "avg"], BeforeValidator(lowered)]
     pool_size: Sizes
     padding: Padding = "valid"
     strides: Sizes | None = None

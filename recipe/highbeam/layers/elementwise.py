@@ -3,18 +3,19 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import tensorflow as tf
 
 from highbeam.errors import HighbeamError
 from highbeam.layers.axes import feature_of
-from highbeam.layers.base import FiniteLayer, Layer, register_layer
+from highbeam.layers.base import FiniteLayer, Layer, references_in, register_layer
 from highbeam.layers.matching import match
-from highbeam.layers.options import Activation, DType, Number
+from highbeam.layers.options import Activation, DType, Number, Ref, Reference
 from highbeam.layers.scope import Scope
-from highbeam.tensor import Tensor, elementwise
+from highbeam.tensor import Tensor, constant, elementwise, where
+from highbeam.tensor.shifts import shifted
 
 
 @register_layer("copy", "dropout")
@@ -33,6 +34,23 @@ class ApplyActivation(FiniteLayer):
 
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:
         return scope.activate(self.activation, x)
+
+
+@register_layer("gating")
+class Gating(FiniteLayer):
+    """`activation(a) * gate_activation(b)`, where `a` and `b` are the halves of the features."""
+
+    activation: Activation | None
+    gate_activation: Activation | None = "sigmoid"
+
+    def __call__(self, scope: Scope, x: Tensor) -> Tensor:
+        features = feature_of(x)
+        size, odd = divmod(x.size(features), 2)
+        if odd:
+            raise HighbeamError(f"The features {features} have no two halves.")
+        half = scope.positions(scope.new_dim(size) if features.implicit else features // 2)
+        a, b = shifted(x, features, half, 0), shifted(x, features, half, size)
+        return scope.activate(self.activation, a) * scope.activate(self.gate_activation, b)
 
 
 @register_layer("cast")
@@ -123,3 +141,37 @@ class Compare(BroadcastingLayer):
             raise HighbeamError("Comparing needs two sources, or one and the option 'value'.")
         relations = (elementwise(getattr(tf, self.kind), a, b) for a, b in itertools.pairwise(operands))
         return functools.reduce(operator.and_, relations)
+
+
+@register_layer("switch")
+class Switch(BroadcastingLayer):
+    """`true_from` where `condition` holds, and else `false_from`. Both are computed, unless the condition is fixed."""
+
+    reads_data_by_default = False
+
+    condition: bool | Reference
+    true_from: Number | Reference
+    false_from: Number | Reference
+
+    @property
+    def stays_finite(self) -> bool:
+        return True
+
+    def references(self, searching: bool) -> Iterator[Ref]:
+        if isinstance(self.condition, Ref):
+            return super().references(searching)
+        return references_in([self.true_from if self.condition else self.false_from, self.extra_deps])
+
+    def __call__(self, scope: Scope) -> Tensor:
+        if not isinstance(self.condition, Ref):
+            return scope.value(self.true_from if self.condition else self.false_from)
+        condition, options = scope[self.condition], (self.true_from, self.false_from)
+        if condition.dtype != tf.bool:
+            raise HighbeamError(f"The condition must hold truth values, but is {condition}.")
+        layers = [scope[option] for option in options if isinstance(option, Ref)]
+        dtype = layers[0].dtype if layers else tf.constant(options).dtype
+        branches = self.matched(
+            scope, tuple(scope[option] if isinstance(option, Ref) else constant(option, dtype) for option in options)
+        )
+        *branches, condition = self.matched(scope, (*branches, condition), same_dtype=False)
+        return where(condition, *branches).as_sparse(branches[0].sparse_dim or branches[1].sparse_dim)

@@ -1,5 +1,7 @@
 """Affine layers."""
 
+import tensorflow as tf
+
 from highbeam.dims import Dim
 from highbeam.layers import initializers
 from highbeam.layers.axes import feature_of, find_axis
@@ -7,7 +9,7 @@ from highbeam.layers.base import FiniteLayer, register_layer
 from highbeam.layers.initializers import InitializerOption
 from highbeam.layers.options import Activation, DimOption
 from highbeam.layers.scope import Scope
-from highbeam.tensor import Tensor, dot, gather
+from highbeam.tensor import Tensor, dot, gather, reduce, where
 
 
 def project(x: Tensor, over: Dim, weights: Tensor, rows: Dim) -> Tensor:
@@ -34,6 +36,8 @@ class Linear(FiniteLayer):
     bias_init: InitializerOption = initializers.zeros
     use_transposed_weights: bool = False
     """Store `W` as [out, in]."""
+    grad_filter: float | None = None
+    """Pass on no gradient for a sequence in which the square of one reaches this, before the activation."""
 
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:
         over = find_axis(x, self.in_dim) if self.in_dim and not x.sparse_dim else input_dim(x)
@@ -44,7 +48,15 @@ class Linear(FiniteLayer):
         y = project(x, over, weights, rows)
         if self.with_bias:
             y = y + scope.parameter("b", [out], self.bias_init)
-        return scope.activate(self.activation, y)
+        return scope.activate(self.activation, _filter_gradient(y, self.grad_filter) if self.grad_filter else y)
+
+
+def _filter_gradient(y: Tensor, threshold: float) -> Tensor:
+    def filtered(upstream: tf.Tensor) -> tf.Tensor:
+        dy = y.like(upstream)
+        return where(reduce(dy * dy, "max", dy.inner_dims) < threshold, dy, 0).aligned(y.dims)
+
+    return y.like(tf.custom_gradient(lambda raw: (tf.identity(raw), filtered))(y.raw))
 
 
 @register_layer("softmax")

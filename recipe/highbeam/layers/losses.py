@@ -7,14 +7,16 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import tensorflow as tf
 
-from highbeam.dims import Dim, format_dims
+from highbeam.dims import Dim, batch_dim, format_dims
 from highbeam.errors import HighbeamError, suggest
 from highbeam.layers.axes import feature_of, find_axes, find_axis
 from highbeam.layers.base import Layer
+from highbeam.layers.flattening import unflattened
 from highbeam.layers.options import Options, Probability
 from highbeam.layers.scope import Scope
-from highbeam.tensor import Tensor, activate, broadcast, elementwise, maximum, reduce, where
+from highbeam.tensor import Tensor, activate, broadcast, constant, elementwise, maximum, reduce, where
 from highbeam.tensor.ctc import ctc_log_likelihood
+from highbeam.tensor.edit_distance import edit_distance
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,9 @@ def parse_loss(layer: Layer) -> Loss | None:
         raise HighbeamError(f"In 'loss_opts' of loss {layer.loss!r}: {error}") from None
 
 
-def framewise(scope: Scope, output: Tensor, target: Tensor) -> Tensor:
-    """The target on the output's dims. The two must have a frame for each frame of the other."""
+def framewise(scope: Scope, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The output and the target on the same dims. The two must have a frame for each frame of the other."""
+    output, target = unflattened(output), unflattened(target)
     labels = target.sparse_dim or target.feature_dim
     if labels and output.feature_dim and labels.size != output.feature_dim.size:
         raise HighbeamError(f"The output has the features {output.feature_dim}, but the target {labels}.")
@@ -77,8 +80,8 @@ def framewise(scope: Scope, output: Tensor, target: Tensor) -> Tensor:
     for dim, same in zip([d for d in theirs if d not in ours], [d for d in ours if d not in theirs], strict=True):
         target = scope.identify(target, dim, output.positions(same))
     if target.feature_dim and output.feature_dim:
-        return target.rename({target.feature_dim: output.feature_dim})
-    return target
+        return output, target.rename({target.feature_dim: output.feature_dim})
+    return output, target
 
 
 def summed(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,8 +102,8 @@ class CrossEntropy(Loss):
     input_type: Literal["prob", "log_prob", "logits"] = "prob"
 
     def __call__(self, scope: Scope, output: Tensor, target: Tensor) -> LossValue:
-        labels, target = feature_of(output), framewise(scope, output, target)
-        log_probs = self._log_probs(output)
+        output, target = framewise(scope, output, target)
+        labels, log_probs = feature_of(output), self._log_probs(output)
         if not target.sparse_dim:
             if self.label_smoothing or self.focal_loss_factor:
                 raise HighbeamError("Label smoothing and the focal loss need a sparse target.")
@@ -129,6 +132,9 @@ class CrossEntropy(Loss):
 
 class CtcOptions(Options):
     logits_normalize: bool = True
+    """Normalise the scores of each frame."""
+    grad_wrt_softmax_in: bool = True
+    """Has no effect: the gradient is always that of the loss."""
     ignore_longer_outputs_than_inputs: bool = True
     """Has no effect: such sequences are always skipped and counted."""
 
@@ -168,3 +174,84 @@ class Ctc(Loss):
         count = where(possible, summed(target.cast(tf.float32))[1], 0)
         skipped = broadcast((~possible).cast(tf.float32), count)
         return LossValue(where(possible, -likelihood, 0), count, {"skipped": summed(skipped)})
+
+
+@register_loss("edit_distance")
+class EditDistance(Loss):
+    """The edit distance between the output's labels and the target's. It is only reported, as `error`."""
+
+    debug_print: bool = False
+    """Has no effect."""
+
+    def __call__(self, scope: Scope, output: Tensor, target: Tensor) -> LossValue:
+        if not all(x.dtype.is_integer and len(x.inner_dims) == 1 for x in (output, target)):
+            raise HighbeamError(f"The edit distance needs two label sequences, but found {output} and {target}.")
+        distance = edit_distance(output, output.inner_dims[0], target, target.inner_dims[0])
+        count = summed(target)[1]
+        return LossValue(None, count, {"error": (distance, count)})
+
+
+@register_loss("as_is")
+class AsIs(Loss):
+    """The sum of the layer's output. A value that is not per sequence counts once for the batch."""
+
+    needs_target = False
+
+    as_error: bool = False
+    """Only report it, as `error`."""
+
+    def __call__(self, scope: Scope, output: Tensor) -> LossValue:
+        output = unflattened(output).cast(tf.float32)
+        frames = output.positions(output.time_dim) if output.time_dim else constant(0)
+        total, count = summed(output)[0], summed(frames)[1].cast(tf.float32)
+        if not total.outer_dims:
+            rows = maximum(reduce(scope.frame.valid.cast(tf.float32), "sum", batch_dim), 1)
+            total, count = total / rows, count / rows
+        return LossValue(None, count, {"error": (total, count)}) if self.as_error else LossValue(total, count)
+
+
+class RegressionLoss(Loss):
+    """A loss on each value, averaged over each frame's features. A sparse target stands for one-hot vectors."""
+
+    def __call__(self, scope: Scope, output: Tensor, target: Tensor) -> LossValue:
+        output, target = framewise(scope, output, target)
+        if target.sparse_dim and output.feature_dim:
+            target = output.positions(output.feature_dim).equals(target.cast(tf.int32))
+        # Masked here, as the slope of a square is as large as what the padding holds.
+        output, target = output.masked(), target.cast(output.dtype)
+        features = list(filter(None, [output.feature_dim]))
+        total, *others = (summed(reduce(x, "mean", features)) for x in self.of_values(output, target))
+        return LossValue(*total, dict(zip(["error"], others, strict=False)))
+
+    def of_values(self, output: Tensor, target: Tensor) -> list[Tensor]:
+        """The loss of each value, and perhaps its error."""
+        raise NotImplementedError
+
+
+@register_loss("mse")
+class MeanSquaredError(RegressionLoss):
+    """The mean of each frame's squared differences."""
+
+    def of_values(self, output: Tensor, target: Tensor) -> list[Tensor]:
+        return [activate("square", output - target)]
+
+
+@register_loss("mean_l1")
+class MeanAbsoluteError(RegressionLoss):
+    """The mean of each frame's absolute differences."""
+
+    def of_values(self, output: Tensor, target: Tensor) -> list[Tensor]:
+        return [activate("abs", output - target)]
+
+
+@register_loss("bin_ce")
+class BinaryCrossEntropy(RegressionLoss):
+    """The mean of each frame's binary cross entropies. The output holds logits."""
+
+    pos_weight: float = 1.0
+    """The weight of a target of 1, against one of 0."""
+
+    def of_values(self, output: Tensor, target: Tensor) -> list[Tensor]:
+        present, absent = activate("log_sigmoid", output), activate("log_sigmoid", -output)
+        wrong = ~(output > 0).equals(target > 0.5)
+        return [-(present * target * self.pos_weight + absent * (1 - target)), wrong.cast(tf.float32)]

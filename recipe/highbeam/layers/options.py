@@ -41,8 +41,12 @@ class Ref(str):
     """An option that names a layer. `scope[ref]` is that layer's output."""
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def lowered(name: Any) -> str:
+    return str(name).lower()
 
 
 def _plain(value: Any) -> Any:
@@ -50,15 +54,16 @@ def _plain(value: Any) -> Any:
 
 
 Reference = Annotated[str, AfterValidator(Ref)]
-References = Annotated[tuple[Reference, ...], BeforeValidator(_listed)]
+References = Annotated[tuple[Reference, ...], BeforeValidator(listed)]
 DimOption = InstanceOf[Dim]
 Integer = Annotated[StrictInt, BeforeValidator(_plain)]
 Number = Annotated[StrictBool | StrictInt | float, BeforeValidator(_plain)]
 Size = Annotated[int, Field(ge=1)]
-Sizes = Annotated[tuple[Size, ...], BeforeValidator(_listed)]
+Sizes = Annotated[tuple[Size, ...], BeforeValidator(listed)]
 Probability = Annotated[float, BeforeValidator(lambda value: value or 0.0), Field(ge=0, lt=1)]
 Axis = str | Integer | DimOption
 Axes = Axis | tuple[Axis, ...]
+Padding = Annotated[Literal["same", "valid"], BeforeValidator(lowered)]
 Activation = Annotated[str, AfterValidator(check_activation)]
 DType = Literal["bool", "int8", "int16", "int32", "int64", "uint8", "float16", "bfloat16", "float32", "float64"]
 InitialValue = Annotated[Number | Literal["zeros", "ones", "var"] | Reference, Field(union_mode="left_to_right")]

@@ -1,120 +1,109 @@
 """LSTM layers."""
 
+import functools
+import operator
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-import tensorflow as tf
-from pydantic import BeforeValidator
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from highbeam.dims import Dim
 from highbeam.errors import HighbeamError
 from highbeam.layers import initializers
 from highbeam.layers.axes import find_axis
 from highbeam.layers.base import FiniteLayer, register_layer
-from highbeam.layers.dropout import dropout
-from highbeam.layers.initializers import Initializer, InitializerOption
-from highbeam.layers.linear import input_dim, project
-from highbeam.layers.options import Axis, InitialValue, Options, Probability
+from highbeam.layers.cells import UNITS, Cell, Layout, NativeCell
+from highbeam.layers.extents import axis_or_steps
+from highbeam.layers.initializers import InitializerOption
+from highbeam.layers.linear import input_dim
+from highbeam.layers.matching import join_features, match
+from highbeam.layers.options import Axis, InitialValue, Ref, lowered
 from highbeam.layers.scope import Scope
-from highbeam.tensor import Tensor, broadcast, dot
+from highbeam.tensor import Tensor, broadcast
 from highbeam.tensor.scan import Values
 
-_NATIVE_UNITS = ("nativelstm2", "nativelstm", "lstm", "lstmp")
-_CELL_UNITS = ("lstmblock", "lstmblockfused", "basiclstm", "standardlstm")
-
-Unit = Annotated[Literal[*_NATIVE_UNITS, *_CELL_UNITS], BeforeValidator(lambda name: str(name).lower())]  # type: ignore[valid-type]
-
-
-class UnitOptions(Options):
-    forget_bias: float = 1.0
-    """Added to the forget gate of a cell unit. The native unit has none."""
-    rec_weight_dropout: Probability = 0.0
+Unit = Annotated[Literal[*UNITS], BeforeValidator(lowered)]  # type: ignore[valid-type]
 
 
 @register_layer("rnn_cell")
 class Lstm(FiniteLayer):
-    """An LSTM over the steps of the enclosing loop. Its last state is offered as `<layer>/c` and `<layer>/h`."""
+    """An LSTM over the steps of the enclosing loop. Each step's state is offered as `<layer>/c` and `<layer>/h`."""
 
     unit: Unit
-    unit_opts: UnitOptions | None = None
+    unit_opts: dict[str, Any] | None = None
+    """The options of the unit."""
     initial_state: InitialValue | dict[Literal["c", "h"], InitialValue] | None = None
-    forward_weights_init: InitializerOption = None
+    """A number, `zeros`, `ones`, `var` (learned) or a layer; or one of these for each of `c` and `h`."""
+    forward_weights_init: InitializerOption = Field(
+        None, validation_alias=AliasChoices("forward_weights_init", "weights_init")
+    )
+    """By default `recurrent_weights_init`, or else Glorot uniform. Also spelt `weights_init`."""
     recurrent_weights_init: InitializerOption = None
+    """By default `forward_weights_init`."""
     bias_init: InitializerOption = initializers.zeros
 
-    @property
-    def is_native(self) -> bool:
-        """Native units keep `W`, `W_re` and `b`; cell units one `kernel` and `bias`, with the first gates swapped."""
-        return self.unit in _NATIVE_UNITS
+    @model_validator(mode="after")
+    def _check_unit_opts(self) -> Self:
+        self.cell()
+        return self
+
+    def cell(self) -> Cell:
+        try:
+            return self._cell_class().parse(self.unit_opts or {})
+        except HighbeamError as error:
+            raise HighbeamError(f"In 'unit_opts' of unit {self.unit!r}: {error}") from None
+
+    def initial_of(self, published: str | None) -> InitialValue:
+        if published is None:
+            return self.initial_output
+        if self._initial_state(published) == "var":
+            raise HighbeamError("'prev:' cannot read a state whose start is learned. Give it as a 'variable' layer.")
+        return self._initial_state(published)
 
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:
-        return self.run(scope, x, axis=None if scope.frame.step else find_axis(x, "T"))
+        return self._run(scope, x, axis=None if scope.frame.step else find_axis(x, "T"))
 
-    def run(self, scope: Scope, x: Tensor, axis: Dim | None, reverse: bool = False) -> Tensor:
-        options = self.unit_opts or UnitOptions()
-        out = scope.out_dim()
-        rows, hidden = scope.new_dim(input_dim(x).size, "in"), scope.new_dim(out.size, "hidden")
-        gates = scope.new_dim(4 * (out.size or 0), "gates")
-        forward, recurrent, bias = self._weights(scope, input_dim(x), rows, hidden, gates)
-        if options.rec_weight_dropout and scope.training:
-            whole = recurrent
-            recurrent = scope.invariant(
-                "dropped", lambda: dropout(scope, whole, options.rec_weight_dropout, whole.dims)
-            )
-
-        def cell(state: Values, inputs: Values, constants: Values) -> tuple[Values, Values]:
-            z = inputs["x"] + dot(state["h"], constants["W"], hidden)
-            z = z.transpose([*z.without(gates), gates])
-            first, second, forget, output = tf.split(z.raw, 4, axis=-1)
-            candidate, gate = (first, second) if self.is_native else (second, first)
-            if not self.is_native:
-                forget += options.forget_bias
-            dims = (*z.dims[:-1], hidden)
-            c = tf.sigmoid(forget) * state["c"].aligned(dims) + tf.sigmoid(gate) * tf.tanh(candidate)
-            h = z.like(tf.sigmoid(output) * tf.tanh(c), dims)
-            return {"c": z.like(c, dims), "h": h}, {"h": h}
-
-        if axis is not None:
-            x = x.transpose([axis, *x.without(axis)])
-        inputs = {"x": project(x, input_dim(x), forward, rows) + bias}
-        initial = {name: self._initial(scope, name, hidden) for name in ("c", "h")}
-        last, outputs = scope.recur(cell, initial, inputs, {"W": recurrent}, axis=axis, reverse=reverse)
-        if axis is not None:
-            for name, value in last.items():
-                scope.publish(name, value.rename({hidden: out}))
-        return outputs["h"].rename({hidden: out})
-
-    def _initial(self, scope: Scope, name: str, hidden: Dim) -> Tensor:
-        option = self.initial_state.get(name) if isinstance(self.initial_state, dict) else self.initial_state
-        return broadcast(scope.initial_value(option or 0, f"rec/initial_{name}", [hidden]), scope.positions(hidden))
-
-    def _weights(self, scope: Scope, source: Dim, rows: Dim, hidden: Dim, gates: Dim) -> tuple[Tensor, Tensor, Tensor]:
-        forward_init: Initializer = (
-            self.forward_weights_init or self.recurrent_weights_init or initializers.glorot_uniform
+    def _run(self, scope: Scope, x: Tensor, axis: Dim | None, reverse: bool = False) -> Tensor:
+        cell, out = self.cell(), scope.out_dim()
+        forward_init = self.forward_weights_init or self.recurrent_weights_init or initializers.glorot_uniform
+        layout = Layout(
+            rows=scope.new_dim(input_dim(x).size, "in"),
+            hidden=scope.new_dim(out.size, "hidden"),
+            gates=scope.new_dim(4 * (out.size or 0), "gates"),
+            forward_init=forward_init,
+            recurrent_init=self.recurrent_weights_init or forward_init,
+            bias_init=self.bias_init,
         )
-        recurrent_init: Initializer = self.recurrent_weights_init or forward_init
-        size = hidden.size or 0
-        inputs, columns = scope.frame.run.parts_of(source), (size,) * 4
-        if self.is_native:
-            return (
-                scope.parameter("rec/W", [rows, gates], forward_init, parts=[inputs, columns]),
-                scope.parameter("rec/W_re", [hidden, gates], recurrent_init, parts=[[size], columns]),
-                scope.parameter("rec/b", [gates], self.bias_init, parts=[columns]),
-            )
-        prefix = "rec/basic_lstm_cell" if self.unit == "basiclstm" else "rec/lstm_cell"
-        kernel = scope.parameter(
-            f"{prefix}/kernel", [rows + hidden, gates], forward_init, parts=[[*inputs, size], columns]
-        )
-        return (
-            scope.invariant("forward", lambda: Tensor(kernel.raw[:-size], (rows, gates))),
-            scope.invariant("recurrent", lambda: Tensor(kernel.raw[-size:], (hidden, gates))),
-            scope.parameter(f"{prefix}/bias", [gates], self.bias_init, parts=[columns]),
-        )
+
+        def step(state: Values, inputs: Values, weights: Values) -> tuple[Values, Values]:
+            state, output = cell.step(layout, state, inputs, weights)
+            return state, {"output": output, **(state if axis is None else {})}
+
+        # Steps first, so that the loop reads its inputs without moving them.
+        inputs, weights = cell.prepare(scope, layout, x if axis is None else x.transpose([axis, *x.without(axis)]))
+        initial = {name: self._start(scope, name, layout.hidden) for name in ("c", "h")}
+        last, outputs = scope.recur(step, initial, inputs, weights, axis=axis, reverse=reverse)
+        for name in initial:
+            scope.publish(name, (outputs if axis is None else last)[name].rename({layout.hidden: out}))
+        return outputs["output"].rename({layout.hidden: out})
+
+    def _cell_class(self) -> type[Cell]:
+        return UNITS[self.unit]
+
+    def _initial_state(self, name: str) -> InitialValue:
+        return (self.initial_state.get(name) if isinstance(self.initial_state, dict) else self.initial_state) or 0
+
+    def _start(self, scope: Scope, name: str, hidden: Dim) -> Tensor:
+        value = scope.initial_value(self._initial_state(name), f"rec/initial_{name}", [hidden])
+        return broadcast(value, scope.positions(hidden))
 
 
 @register_layer("rec")
 class LstmOverTime(Lstm):
-    """An LSTM over the input's time axis, or, if it has none, over the steps of the enclosing loop."""
+    """An LSTM over the input's time axis, or, if it has none, over the steps of the enclosing loop.
+
+    Its last state is offered as `<layer>/c` and `<layer>/h`. Here the unit `lstmblock` means the native one.
+    """
 
     unit: Unit = "lstm"
     direction: Literal[1, -1] = 1
@@ -124,13 +113,36 @@ class LstmOverTime(Lstm):
     def accepts(cls, options: Mapping[str, Any]) -> bool:
         return not isinstance(options.get("unit"), Mapping)
 
-    @property
-    def is_native(self) -> bool:
-        return self.unit in (*_NATIVE_UNITS, "lstmblock", "lstmblockfused")
-
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:
-        if self.axis is not None or x.time_dim or not scope.frame.step:
-            return self.run(scope, x, find_axis(x, "T" if self.axis is None else self.axis), self.direction == -1)
-        if self.direction == -1:
+        axis = axis_or_steps(scope, x, "T" if self.axis is None else self.axis)
+        if axis is None and self.direction == -1:
             raise HighbeamError("The steps of a loop cannot be read backwards.")
-        return self.run(scope, x, axis=None)
+        return self._run(scope, x, axis, reverse=self.direction == -1)
+
+    def _cell_class(self) -> type[Cell]:
+        return NativeCell if self.unit in ("lstmblock", "lstmblockfused") else UNITS[self.unit]
+
+
+@register_layer("get_last_hidden_state")
+class LastHiddenState(FiniteLayer):
+    """The state of LSTM layers: at the sequence's end, or in a loop at this step."""
+
+    joins_sources = False
+
+    key: Literal["*", "flat", "c", "h"] = "*"
+    """A part of the state. By default `c` and `h`, joined."""
+    combine: Literal["concat", "add"] = "concat"
+    """What to do with the states of several sources."""
+
+    @property
+    def parts(self) -> list[str]:
+        return [self.key] if self.key in ("c", "h") else ["c", "h"]
+
+    def inputs(self, searching: bool) -> tuple[Ref, ...]:
+        return tuple(Ref(f"{source}/{part}") for source in super().inputs(searching) for part in self.parts)
+
+    def __call__(self, scope: Scope, *parts: Tensor) -> Tensor:
+        if self.combine == "add":
+            count = len(self.parts)
+            parts = tuple(functools.reduce(operator.add, match(scope, *parts[i::count])) for i in range(count))
+        return join_features(scope, parts)

@@ -1,5 +1,6 @@
 """Layers that reduce or normalise over an axis."""
 
+from dataclasses import replace
 from typing import Literal
 
 from highbeam.errors import HighbeamError
@@ -13,7 +14,10 @@ from highbeam.tensor.reductions import Reduction
 
 @register_layer("reduce")
 class Reduce(FiniteLayer):
-    """Reduce over axes, leaving out padding. An empty sequence gives 0."""
+    """Reduce over axes, leaving out padding. An empty sequence gives 0.
+
+    Only the output of `length` may be reduced over the batch, which leaves each sequence its own length.
+    """
 
     mode: Literal[Reduction, "avg"]
     axes: Axes | None = None
@@ -25,14 +29,15 @@ class Reduce(FiniteLayer):
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:
         if (self.axes is None) == (self.axis is None):
             raise HighbeamError("Give one of the options 'axis' and 'axes'.")
-        # The longest length in the batch is the one thing that may cross sequences: it only ever sizes a dim.
-        sizes_a_dim = x.size_of is not None and self.mode == "max"
-        dims = find_axes(x, self.axis if self.axes is None else self.axes, allow_batch=sizes_a_dim)
+        # Lengths are reduced over the batch to size a dim. Each sequence keeps its own, as it would if it were alone.
+        allow_batch = x.size_of is not None and self.mode in ("max", "min", "mean", "avg")
+        dims = find_axes(x, self.axis if self.axes is None else self.axes, allow_batch=allow_batch)
+        dims = [dim for dim in dims if not dim.is_outer]
         y = reduce(x, "mean" if self.mode == "avg" else self.mode, dims)
         if not self.keep_dims:
             return y
         kept = [scope.new_dim(1, f"kept{x.axis(dim)}", dim.kind) if dim in dims else dim for dim in x.dims]
-        return broadcast(y, dims=[*y.without(*kept), *kept])
+        return replace(broadcast(y, dims=[*y.without(*kept), *kept]), size_of=y.size_of)
 
 
 @register_layer("reduce_out")

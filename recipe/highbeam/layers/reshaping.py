@@ -3,8 +3,6 @@
 import math
 from dataclasses import replace
 
-import tensorflow as tf
-
 from highbeam.dims import Dim, format_dims, implicit_dim
 from highbeam.errors import HighbeamError
 from highbeam.layers.axes import find_axes, find_axis
@@ -12,6 +10,7 @@ from highbeam.layers.base import FiniteLayer, register_layer
 from highbeam.layers.options import Axes, Axis, DimOption, Integer, Number, Reference, Size
 from highbeam.layers.scope import Scope
 from highbeam.tensor import Tensor, broadcast, gather, maximum, merge_dims, positions, resize, split_dim
+from highbeam.tensor.shifts import length_of, shifted
 
 
 @register_layer("split_dims")
@@ -38,14 +37,7 @@ class SplitDims(FiniteLayer):
         ]
         if not dim.is_dynamic:
             if self.pad_to_multiples and (missing := -x.size(dim) % fixed):
-                widths = [(0, missing * (known == dim)) for known in x.dims]
-                raw = tf.pad(x.raw, widths, constant_values=tf.cast(self.pad_value, x.dtype))
-                x, dim = (
-                    x.rearranged(
-                        raw, [known + missing * (known == dim) if known == dim else known for known in x.dims]
-                    ),
-                    dim + missing,
-                )
+                x, dim = shifted(x, dim, positions(dim + missing), 0, fill=self.pad_value), dim + missing
             return split_dim(x, dim, parts)
         if fixed > 1:
             x = resize(x.masked(self.pad_value, [dim]), dim, x.size(dim) + -x.size(dim) % fixed, self.pad_value)
@@ -98,7 +90,7 @@ class ExpandDims(FiniteLayer):
     """Add an axis, repeating the values along it."""
 
     axis: Integer | str
-    """`F` adds a new feature axis at the end, `spatial` or `T` one before the features. A number counts from the batch."""
+    """`F` adds a feature axis at the end, `spatial` or `T` one before the features. A number counts from the batch."""
     dim: Size | DimOption = 1
 
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:
@@ -122,6 +114,39 @@ class ExpandDims(FiniteLayer):
         if new in x.dims:
             raise HighbeamError(f"The input has the dim {new} already.")
         return broadcast(x, scope.positions(new), dims=(*x.outer_dims, *inner[:place], new, *inner[place:]))
+
+
+@register_layer("squeeze")
+class Squeeze(FiniteLayer):
+    """Remove axes of size 1. A dynamic one must have the length 1 in each sequence."""
+
+    axis: Axes
+    """The axes, or `auto` for all whose fixed size is 1."""
+    enforce_batch_dim_axis: int | None = None
+    """Has no effect."""
+    allow_no_op: bool = False
+    """Has no effect."""
+
+    def __call__(self, scope: Scope, x: Tensor) -> Tensor:
+        for dim in [dim for dim in x.inner_dims if dim.size == 1] if self.axis == "auto" else find_axes(x, self.axis):
+            if dim.is_dynamic:
+                scope.check(length_of(x, dim).equals(1), f"only a length of 1 can be squeezed, along {dim}.")
+            elif dim.size != 1:
+                raise HighbeamError(f"Only an axis of size 1 can be squeezed, not {dim}.")
+            x = replace(gather(x, dim, 0), size_of=x.size_of)
+        return x
+
+
+@register_layer("swap_axes")
+class SwapAxes(FiniteLayer):
+    """Exchange two axes. The last axis of fixed size is then the feature axis."""
+
+    axis1: Axis
+    axis2: Axis
+
+    def __call__(self, scope: Scope, x: Tensor) -> Tensor:
+        a, b = find_axis(x, self.axis1), find_axis(x, self.axis2)
+        return x.transpose([{a: b, b: a}.get(dim, dim) for dim in x.dims])
 
 
 @register_layer("reinterpret_data")

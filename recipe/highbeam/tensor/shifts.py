@@ -1,0 +1,35 @@
+"""Reading a sequence at other positions. Outside its own length a sequence holds a fill value, never its padding."""
+
+import tensorflow as tf
+
+from highbeam.dims import Dim
+from highbeam.tensor.core import Number, Tensor, constant, maximum, where
+from highbeam.tensor.shapes import gather
+
+
+def length_of(x: Tensor, dim: Dim) -> Tensor:
+    """Each sequence's length along `dim`, which may have a fixed size."""
+    return maximum(x.lengths[dim], 0) if dim in x.lengths else constant(x.size(dim))
+
+
+def shifted(x: Tensor, dim: Dim, onto: Tensor, start: int, step: int = 1, fill: Number = 0) -> Tensor:
+    """`x[start + i * step]` for each `i` of the positions `onto`, whose dim takes the place of `dim`.
+
+    This is a pad and a slice, which XLA fuses. The gradient of `look_up` is a scatter, which it cannot fuse.
+    """
+    (out,) = onto.dims
+    axis, last = x.axis(dim), start + (onto.size(out) - 1) * step
+    left, right = max(-start, 0), max(last + 1 - x.size(dim), 0)
+    raw = x.masked(fill, [dim]).raw
+    if left or right:
+        widths = [(left, right) if known == dim else (0, 0) for known in x.dims]
+        raw = tf.pad(raw, widths, constant_values=tf.cast(fill, x.dtype))
+    if raw.shape[axis] != onto.size(out):
+        raw = raw[(slice(None),) * axis + (slice(left + start, left + last + 1, step),)]
+    return x.rearranged(raw, [out if known == dim else known for known in x.dims], onto.lengths)
+
+
+def look_up(x: Tensor, dim: Dim, index: Tensor, fill: Number = 0) -> Tensor:
+    """`gather`, with `fill` where `index` is outside the sequence."""
+    found = gather(x, dim, index)
+    return where((index >= 0) & (index < length_of(x, dim)), found, fill)
