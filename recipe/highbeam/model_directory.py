@@ -114,11 +114,15 @@ def check_is_free(path: StrPath) -> None:
         raise HighbeamError(f"{path} exists already, so nothing was written.")
 
 
+def search_preloads(config: Config) -> dict[str, Preload]:
+    """Where the weights lie that no checkpoint holds because only search uses them, such as a language model's."""
+    given = config.get("preload_from_files") or {}
+    return {name: Preload.parse(entry) for name, entry in given.items() if entry and not entry.get("init_for_train")}
+
+
 def _preloaded_for_search(config: Config, epoch: int | None) -> dict[str, np.ndarray]:
-    """The weights that no checkpoint holds because only search uses them, such as a language model's."""
-    entries = {name: Preload.parse(entry) for name, entry in (config.get("preload_from_files") or {}).items() if entry}
-    entries = {name: entry for name, entry in entries.items() if not entry.init_for_train}
+    entries = search_preloads(config)
     if not entries:
         return {}
-    shapes = {path: tuple(variable.shape) for path, variable in config.make_model(epoch).parameters.items()}
+    shapes = {path: parameter.shape for path, parameter in config.templates(epoch).parameters.items()}
     return preload(entries, shapes).weights

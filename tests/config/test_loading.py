@@ -18,7 +18,7 @@ def test_top_level_names_are_the_settings(load):
 
 
 def test_overrides_are_seen_while_loading_and_win_afterwards(load):
-    text = "seen = config.value('task', None), config.int('size', 0)\ntask = 'train'\nsize = 1\nnow = lambda: size"
+    text = "seen = task, size\ntask = 'train'\nsize = 1\nnow = lambda: size"
     config = load(text, task="search", overrides={"size": 5})
     assert (config["seen"], config["task"], config["size"], config["now"]()) == (("search", 5), "search", 5, 5)
 

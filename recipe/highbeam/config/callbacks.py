@@ -14,6 +14,7 @@ from typing import Any
 
 from highbeam.config.syntax import Definition, find_definition, outer_names
 from highbeam.errors import HighbeamError
+from highbeam.returnn.config_object import ConfigObject
 from highbeam.returnn.imports import is_returnn_module
 
 
@@ -59,6 +60,8 @@ def lift(value: Any) -> Callback:
             f"{value.__qualname__} changes a variable of its enclosing function (`nonlocal`)."
         ) from None
     references = {name: scope[name] for name in sorted(names & scope.keys()) if scope[name] is not value}
+    if isinstance(references.get("config"), ConfigObject):  # the new file gets its own
+        del references["config"]
     for name, reference in references.items():
         if isinstance(reference, ModuleType) and not is_library(reference.__name__):
             references[name] = _used_part(reference, name, node)

@@ -9,18 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 from highbeam.config.failures import blaming
 from highbeam.errors import HighbeamError, suggest
+from highbeam.returnn.config_object import ConfigObject
 from highbeam.returnn.extern_data import extern_data_of
+from highbeam.returnn.networks import Translation
 from highbeam.returnn.pretrain import Pretraining, with_epoch_values
 
 if TYPE_CHECKING:
     from highbeam.model import Model
+    from highbeam.network.templates import Templates
 
 
 class Config(Mapping[str, Any]):
     """The top-level names of a config file. Make one with `load_config`."""
 
-    def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, settings: Mapping[str, Any], returnn: ConfigObject | None = None) -> None:
         self.path = path
+        self._returnn = returnn
         self._values = dict(settings)
 
     def __getitem__(self, name: str) -> Any:
@@ -62,19 +66,38 @@ class Config(Mapping[str, Any]):
         default = self._pretraining.copy_param_mode if epoch <= self.pretrain_epochs else None
         return self._stage(epoch).get("#copy_param_mode", default) or "ifpossible"
 
-    def make_model(self, epoch: int | None = None, task: str | None = None) -> Model:
+    def templates(self, epoch: int | None = None, task: str | None = None) -> Templates:
+        """Each layer's dims, each loop's partition and the parameters' shapes, without allocating any weights."""
+        from highbeam.network import Network
+
+        task = task or self["task"]
+        with blaming(self.path):
+            return Network(**self._network_arguments(epoch, task)).templates(task)
+
+    def make_model(self, epoch: int | None = None, task: str | None = None, compiled: bool = True) -> Model:
         """A model with fresh weights. `task` defaults to the one that the file was loaded for."""
         from highbeam.model import Model
 
+        task = task or self["task"]
         with blaming(self.path):
             return Model(
-                self.network(epoch),
-                self.extern_data,
+                **self._network_arguments(epoch, task),
                 seed=self.get("random_seed", 1),
-                task=task or self["task"],
+                task=task,
+                compiled=compiled,
                 debug_print_layer_output_template=self.get("debug_print_layer_output_template", True),
                 debug_print_layer_output_shape=self.get("debug_print_layer_output_shape", False),
             )
+
+    def _network_arguments(self, epoch: int | None, task: str) -> dict[str, Any]:
+        network = self.network(epoch)
+        return {
+            "network": Translation(self._returnn, task).network(network) if self._returnn else network,
+            "extern_data": self.extern_data,
+            "default_input": self.get("default_input") or "data",
+            "default_target": self.get("target") or "classes",
+            "search_output_layer": self.get("search_output_layer") or "output",
+        }
 
     @cached_property
     def _pretraining(self) -> Pretraining:
@@ -84,11 +107,11 @@ class Config(Mapping[str, Any]):
     def _stage(self, epoch: int | None) -> dict[str, Any]:
         with blaming(self.path):
             if epoch is not None and epoch <= self.pretrain_epochs:
-                return with_epoch_values(self._pretraining.networks[epoch - 1], epoch)
+                return with_epoch_values(self._pretraining.networks[epoch - 1], lambda: epoch)
             if self.get("get_network"):
                 network = self["get_network"](epoch=epoch or self.get("num_epochs", 1))
             else:
                 network = self.require("network")
             if not isinstance(network, dict) or not network:
                 raise HighbeamError(f"the network must be a dict from layer names to layers, not {network!r:.80}.")
-            return with_epoch_values(network, self.pretrain_epochs) if self.get("pretrain") else network
+            return with_epoch_values(network, lambda: self.pretrain_epochs) if self.get("pretrain") else network

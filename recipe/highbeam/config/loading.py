@@ -1,5 +1,6 @@
 """Running a config file."""
 
+import ast
 import contextlib
 import sys
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ from highbeam.config.failures import blaming
 from highbeam.config.loaded import Config
 from highbeam.errors import HighbeamError
 from highbeam.files import StrPath, read_lines
-from highbeam.returnn.config_object import config_namespace
+from highbeam.returnn.dialect import furnish, is_returnn_file
 
 
 def load_config(path: StrPath, task: str = "train", overrides: Mapping[str, Any] | None = None) -> Config:
@@ -22,12 +23,14 @@ def load_config(path: StrPath, task: str = "train", overrides: Mapping[str, Any]
         )
     file = Path(path).absolute()
     forced = {"task": task, **(overrides or {})}
-    namespace = config_namespace(file, forced)
+    namespace = {**forced, "__file__": str(file), "__name__": "__config__"}
     # What a config prints must not end up among the results that a command writes to standard output.
     with blaming(file), contextlib.redirect_stdout(sys.stderr):
-        exec(compile(source, file, "exec", dont_inherit=True), namespace)
+        tree = ast.parse(source, file)
+        returnn = furnish(namespace, source) if is_returnn_file(source, tree, forced) else None
+        exec(compile(tree, file, "exec", dont_inherit=True), namespace)
     # A generated file lists the names that only its callbacks use, lest a constant be taken for a setting.
     helpers = {"config", *namespace.get("__helpers__", ())}
     namespace.update({name: value for name, value in forced.items() if name not in helpers})
     settings = {name: value for name, value in namespace.items() if name not in helpers and not name.startswith("__")}
-    return Config(file, settings | forced)
+    return Config(file, settings | forced, returnn)

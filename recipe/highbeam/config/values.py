@@ -101,6 +101,8 @@ def _imported(value: Any) -> Imported:
         return Imported(value.__name__)
     name = getattr(value, "__name__", None) or getattr(value, "_name", "")
     parts = (getattr(value, "__module__", None) or type(value).__module__).split(".")
+    if parts[:2] == ["highbeam", "returnn"]:  # files must not depend on where the adapter keeps RETURNN's names
+        return Imported("returnn", name)
     # The shortest path is the public one, which stays when a library moves its files.
     for length in range(1, len(parts) + 1):
         module = ".".join(parts[:length])

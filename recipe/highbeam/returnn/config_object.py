@@ -1,18 +1,10 @@
-"""The globals that a RETURNN config expects to find, above all the object named `config`."""
+"""The object that a RETURNN config knows as `config`."""
 
 from __future__ import annotations
 
 import builtins
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
-
-
-def config_namespace(file: Path, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Globals to run a config file in."""
-    namespace = {**values, "__file__": str(file), "__name__": "__config__"}
-    namespace["config"] = ConfigObject(namespace)
-    return namespace
 
 
 class ConfigObject:

@@ -22,10 +22,10 @@ class WrapEpochValue:
     func: Callable[..., Any]
 
 
-def with_epoch_values(value: Any, epoch: int) -> Any:
+def with_epoch_values(value: Any, epoch: Callable[[], int]) -> Any:
     """A copy of a network dict in which each `WrapEpochValue` is replaced by its value."""
     if isinstance(value, WrapEpochValue):
-        return value.func(epoch=epoch)
+        return value.func(epoch=epoch())
     if isinstance(value, dict):
         return {key: with_epoch_values(item, epoch) for key, item in value.items()}
     if type(value) in (list, tuple):
