@@ -1,11 +1,10 @@
-import json
-
 import numpy as np
 
 from highbeam.reports.attention import Attention, write_attention
 from highbeam.reports.rows import Row
 from highbeam.scoring.evaluation import score_pairs
 from highbeam.scoring.pairs import Pair
+from highbeam.training.scores import EpochScores, write_scores
 
 MARKUP = r"""=<img/src=x/onerror=document.title='ran'></script>|a_b_*c*&amp;$x$\end{tabular}%#~^[1]`{{7*7}}`"""
 
@@ -23,11 +22,11 @@ def scored_row(folder, system, wrong, *, metrics=("WER",), corpus="test", heard=
 
 
 def write_training_scores(path, losses):
-    epochs = [
-        {"epoch": epoch, "learning_rate": 0.1, "scores": {"train_score_ctc": loss, "dev_score_ctc": 2 * loss}}
+    history = [
+        EpochScores(epoch, 0.1 / epoch, 0, 1.0, {"train_score_ctc": loss, "dev_score_ctc": 2 * loss})
         for epoch, loss in enumerate(losses, start=1)
     ]
-    path.write_text(json.dumps({"format": "highbeam-scores", "version": 1, "epochs": epochs}))
+    write_scores(path, history)
     return str(path)
 
 

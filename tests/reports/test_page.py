@@ -70,7 +70,7 @@ def test_users_text_is_escaped_everywhere(page):
 def test_the_page_has_all_its_parts(page):
     text = " ".join(re.sub(r"<[^>]*>", " ", page).split())
     assert "3 of 4 results are finished" in text
-    assert "loss: ctc learning rate" in text
+    assert "loss: ctc base learning rate" in text
     assert "reference hypothesis times four x 19" in text
     assert "speaker0 25 10.00 speaker1 25 9.00" in text
     assert "-0.50 (95% interval" in text
@@ -87,7 +87,8 @@ def test_attention_is_plotted_with_outputs_as_rows(page):
 def test_curves_are_grouped_by_what_they_show(tmp_path):
     paths = [write_training_scores(tmp_path / name, losses) for name, losses in (("a", [4, 3]), ("b", [5]))]
     panels = read_curves(paths)
-    assert list(panels) == ["loss: ctc", "learning rate"]
+    assert list(panels) == ["loss: ctc", "base learning rate"]
+    assert list(read_curves(paths[1:])) == ["loss: ctc"]
     assert panels["loss: ctc"] == (
         (0, "train", (1, 2), (4, 3)),
         (0, "dev", (1, 2), (8, 6)),

@@ -11,6 +11,7 @@ from highbeam.data.corpus import Utterance, write_corpus
 from highbeam.errors import HighbeamError
 from highbeam.scoring.options import ScoringOptions
 from highbeam_jobs.scoring import ScoreJob
+from highbeam_jobs.training import TrainJob
 from highbeam_setups.results import Results
 from highbeam_sis.api import tk
 from highbeam_sis.in_process import experiment
@@ -51,6 +52,17 @@ def test_g2p_is_scored_against_the_closest_pronunciation(folder):
     assert (wer["metric"], wer["status"]) == ("WER", "finished")
     assert float(wer["ci_low"]) < float(wer["value"]) == 50 < float(wer["ci_high"])
     assert (folder / "work" / wer["job"] / "output" / "score.json").exists()
+
+
+def test_a_row_leads_back_to_its_training(folder):
+    training, results = TrainJob(tk.Path("config.py"), num_epochs=5), Results("x")
+    score = ScoreJob("test.jsonl", "heard.txt")
+    results.add(score, system="a", corpus="test", training=training)
+    results.add(score, system="a", corpus="test", training=training, epoch=2)
+    for row, epoch in zip(results.register().rows, (5, 2), strict=True):
+        origins = dict(row.origins)
+        assert (row.epoch, row.training_scores) == (epoch, training.out_scores)
+        assert (origins["config"], origins["checkpoint"]) == (training.config, training.out_checkpoints[epoch])
 
 
 def test_the_hash_follows_what_is_scored_and_nothing_else(folder):

@@ -10,7 +10,7 @@ from highbeam.data.formats import Format
 
 _SCORES_FORMAT = Format("scores", 1)
 _SCORE_KEY = re.compile(r"(?P<dataset>.+?)_(?P<kind>score|error)(?:_(?P<layer>.+))?")
-_LEARNING_RATE = "learning rate"
+_LEARNING_RATE = "base learning rate"  # a schedule by step scales it further
 
 
 class Curve(NamedTuple):
@@ -31,6 +31,8 @@ def read_curves(score_files: Iterable[str]) -> dict[str, tuple[Curve, ...]]:
             points[_LEARNING_RATE, ""][entry["epoch"]] = entry["learning_rate"]
         for (quantity, dataset), by_epoch in points.items():
             panels[quantity].append(Curve(system, dataset, tuple(by_epoch), tuple(by_epoch.values())))
+    if len({rate for curve in panels[_LEARNING_RATE] for rate in curve.values}) < 2:
+        del panels[_LEARNING_RATE]
     in_order = sorted(panels, key=lambda quantity: (quantity == _LEARNING_RATE, not quantity.startswith("loss")))
     return {quantity: tuple(panels[quantity]) for quantity in in_order}
 
