@@ -66,7 +66,7 @@ class TranscriptFile:
             return "corpus"
         if _DICT_START.match(sample[0]):
             return "returnn"
-        if self.suffix == ".csv" or _most(_OTHER_SEPARATOR, sample):
+        if self.suffix == ".csv" or (_most(_OTHER_SEPARATOR, sample) and not _most(_LINE_OF["tsv"], sample)):
             raise HighbeamError(f"{self.path}: looks like CSV. Put a tab or a space between each id and its text.")
         return next((name for name, pattern in _LINE_OF.items() if _most(pattern, sample)), None)
 
