@@ -141,12 +141,16 @@ def test_ctc_search_with_a_word_lm_equals_enumeration(tmp_path):
         assert_ranked_like(found, {labels: score for labels, score in expected.items() if score > -math.inf})
 
 
-def test_a_real_model_sums_to_one(shared):
-    model = read_arpa(shared / "data/formats/arpa/turtle.lm")
+def test_a_real_model_follows_the_back_off_formula(shared):
+    path = shared / "data/formats/arpa/turtle.lm"
+    entries = re.findall(r"^(-[\d.]+)\s+(\D+?)\s*(-?[\d.]+)?\s*$", path.read_text(), re.MULTILINE)
+    table = {tuple(words.split()): (float(p), float(backoff or 0)) for p, words, backoff in entries}
+    model, sentence = read_arpa(path), ["<s>", "GO", "FORWARD", "TEN", "METERS"]
     ngrams = tf.nest.map_structure(tf.constant, model.ngrams)
     contexts = ngrams.start[None, None]
-    for word in model.word_ids(["GO", "FORWARD", "TEN", "METERS"]):
-        assert np.exp(ngrams.distribution(contexts)).sum() == pytest.approx(1, abs=0.02)
+    for index, word in enumerate(model.word_ids(sentence[1:]), 1):
+        expected = [backed_off(table, tuple(sentence[:index]), each) for each in model.words]
+        np.testing.assert_allclose(ngrams.distribution(contexts)[0, 0], expected, atol=1e-4)
         _, contexts = ngrams.follow(contexts, tf.constant([[word]]))
 
 
