@@ -12,6 +12,7 @@ import shlex
 import sys
 
 from highbeam_sis import machine
+from highbeam_sis.provider import upstream_is_chosen
 
 USE_SLURM = False
 # Passed to every sbatch call, for example ["--account=speech"]; GPU tasks also get the second list.
@@ -49,6 +50,8 @@ def check_engine_limits(rqmt, task):
 
 def worker_wrapper(job, task_name, call):
     """One thread for each requested core. The built-in manager does this by itself; upstream would allow one."""
+    if not upstream_is_chosen():
+        return call
     task = next(task for task in job._sis_tasks() if task.name() == task_name)
     cores = check_engine_limits({"cpu": 1, **task.rqmt(), "mem": 1}, task)["cpu"]
     return ["env", *(f"{name}={value}" for name, value in machine.thread_limits(cores).items()), *call]

@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import sys
+from typing import NoReturn
 
 from highbeam.errors import HighbeamError
 from highbeam_sis.explain import explain
@@ -18,8 +19,12 @@ def main() -> None:
     name = next((word for word in sys.argv[1:] if word in _ONLY_BUILT_IN | _UPSTREAM_TOO), None)
     if name in _UPSTREAM_TOO and upstream_is_chosen():
         sys.exit(importlib.import_module("sisyphus.__main__").main())
+    run_builtin(sys.argv[1:])
+
+
+def run_builtin(arguments: list[str]) -> NoReturn:
     use_builtin()
-    options = vars(_parser().parse_args())
+    options = vars(_parser().parse_args(arguments))
     command, configs, log_level = options.pop("command"), options.pop("config"), options.pop("log_level")
     if "configs" in options:
         options["configs"] = configs + options["configs"]
@@ -27,6 +32,7 @@ def main() -> None:
     try:
         if log_level is not None:
             importlib.import_module("logging").basicConfig(level=log_level)
+        importlib.import_module("sisyphus")  # which reads settings.py
         sys.exit(getattr(importlib.import_module(f"highbeam_sis.commands.{command}"), command)(**options))
     except BrokenPipeError:  # as in `sis log JOB | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -97,7 +97,7 @@ def archive(job: Job) -> None:
     if not gs.JOB_CLEANUP_KEEP_WORK:
         shutil.rmtree(directory / "work", ignore_errors=True)
     packed = [file for file in directory.iterdir() if file.name not in ("output", "input", "info", "work", ARCHIVE)]
-    with atomic_path(directory / ARCHIVE) as draft, tarfile.open(draft, "w:gz", compresslevel=1) as tar:
+    with atomic_path(directory / ARCHIVE) as draft, tarfile.open(draft, "w:gz", format=tarfile.GNU_FORMAT) as tar:
         for file in packed:
             tar.add(file, file.name)
     for file in packed:

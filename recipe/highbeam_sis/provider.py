@@ -39,8 +39,9 @@ class _BuiltinSisyphus:
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        del sys.modules[name]  # settings.py may import it again before this returns
         sys.modules[name] = importlib.import_module(_BUILTIN_MODULES[name])
+        if name == "sisyphus":
+            importlib.import_module(f"{_CORE}.startup").start_up()
 
 
 class _NotBuiltIn(HighbeamError, ImportError):

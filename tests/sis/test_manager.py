@@ -116,7 +116,6 @@ def test_each_task_gets_its_own_gpus_and_threads_and_what_settings_keep(lab):
     lab.environment |= {"HF_HOME": "/models", "https_proxy": "p", "HIGHBEAM_DATA": "d", "UNRELATED": "x"}
     lab.set("""
         def check_engine_limits(rqmt, task): return rqmt
-        def worker_wrapper(job, task_name, call): return call
         def engine():
             from sisyphus.localengine import LocalEngine
             return LocalEngine(cpus=4, gpus=3, available_gpus="4,5,7")
@@ -172,6 +171,20 @@ def test_settings_hooks_and_prefixes(lab):
     lab.environment["SIS_FOLDER"] = "sub"
     assert "hook saw a" in lab.run()
     assert (lab / "output/sub/a").read_text() == (lab / "alias/sub/a/output/out").read_text() == "cached a"
+
+
+def test_a_wrapped_worker(lab):
+    lab.set("def worker_wrapper(job, task_name, call): return [job.name, 'TMP=wrapped', *call]")
+    lab.configure("""want(Step("env", code="note(os.environ['TMP'])"), Step("no-such-container"))""")
+    assert "Cannot run no-such-container: No such file" in lab.run(status=1)
+    assert lab.ran() == ["env", "wrapped"]
+
+
+def test_each_worker_sees_the_recipes_and_settings_of_its_time(lab):
+    edit = "for name in ('settings.py', 'recipe/toy.py'): print('EDITED = 1', file=open(f'{gs.BASE_DIR}/{name}', 'a'))"
+    lab.configure(f"want(Step('b', Step('a', code={edit!r}).out, code='note(EDITED + gs.EDITED)'))")
+    lab.run()
+    assert lab.ran() == ["a", "b", "2"]
 
 
 def test_nothing_starts_unasked(lab):

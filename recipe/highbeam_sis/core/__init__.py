@@ -7,7 +7,6 @@ from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core import toolkit as tk
 from highbeam_sis.core.job import Job
 from highbeam_sis.core.job_path import Path
-from highbeam_sis.core.startup import start_up
 from highbeam_sis.core.task import Task
 from highbeam_sis.core.toolkit import setup_path
 
@@ -19,6 +18,3 @@ def __getattr__(name: str) -> ModuleType:
     if not name.endswith("engine"):
         raise AttributeError(f"module 'sisyphus' has no attribute {name!r}")
     return importlib.import_module(f"sisyphus.{name}")
-
-
-start_up()

@@ -7,11 +7,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 from highbeam.errors import HighbeamError
 from highbeam_sis.core import global_settings as gs
-from highbeam_sis.provider import use_builtin
 
 
 def start_up() -> None:
-    use_builtin()
     sys.meta_path.append(_RecipeFinder())
     for file in os.environ.get("SIS_GLOBAL_SETTINGS_FILE", "settings.py").split(":"):
         if os.path.isfile(file):

@@ -1,16 +1,13 @@
 """Runs tasks as processes on this machine. They outlive the manager, and the next one finds them by a lock."""
 
-import contextlib
 import json
 import os
 import signal
-import subprocess
-import threading
 
 from highbeam.errors import HighbeamError
-from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core.task import Rqmt, Task
 from highbeam_sis.engines.base import Ended, EngineBase, Live, news, worker_call
+from highbeam_sis.engines.launcher import Launcher, Process
 from highbeam_sis.locks import is_locked, locked
 from highbeam_sis.runs import RQMT_VARIABLE, Run, Submission, record_submission
 
@@ -25,7 +22,8 @@ class LocalEngine(EngineBase):
         if len(self._gpus) < self.limits["gpu"]:
             raise HighbeamError(f"LocalEngine has gpus={self.limits['gpu']}, but available_gpus={available_gpus!r}.")
         self._claims: dict[Run, Submission] = {}
-        self._children: dict[Run, subprocess.Popen[bytes]] = {}
+        self._children: dict[Run, Process] = {}
+        self._launcher = Launcher()
 
     def begin_cycle(self) -> None:
         self._claims = {run: claim for run, claim in self._claims.items() if self._is_running(run)}
@@ -35,13 +33,13 @@ class LocalEngine(EngineBase):
             self._claims.setdefault(run, last or {})
             return Live("running")
         child = self._children.get(run)
-        # Another manager may have run it again since.
-        is_latest = child and last and last.get("manager_pid") == os.getpid()
-        return Ended.with_status(child.returncode) if child and is_latest else None
+        if child is None or child.status is None or last is None or last.get("manager_pid") != os.getpid():
+            return None  # also if another manager has run it again since
+        return Ended.with_status(child.status)
 
     def _is_running(self, run: Run) -> bool:
         child = self._children.get(run)
-        return (child is not None and child.returncode is None) or is_locked(run.file("engine/output"))
+        return (child is not None and child.status is None) or is_locked(run.file("engine/output"))
 
     def has_room(self, rqmt: Rqmt) -> bool:
         share = self._share(rqmt)
@@ -74,40 +72,20 @@ class LocalEngine(EngineBase):
         claim = {**rqmt, **notes, **where, "gpu_devices": gpus}
         record_submission([run], claim)
         variables = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), RQMT_VARIABLE: json.dumps(rqmt, default=str)}
+        call = worker_call(task, run, with_number=True)
         # The child inherits the lock, so that no moment passes in which it runs and cannot be found.
         with locked(run.file("engine/output")) as output:
-            child = subprocess.Popen(
-                worker_call(task, run, with_number=True),
-                cwd=gs.BASE_DIR,
-                env=os.environ | variables,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[output],
-                start_new_session=True,
-            )
-        self._claims[run], self._children[run] = claim, child
-        threading.Thread(target=_await_end, args=[child], daemon=True).start()
+            self._children[run] = self._launcher.start(call, variables, output, news.set)
+        self._claims[run] = claim
 
     def stop(self) -> list[Run]:
-        running = {run: child for run, child in self._children.items() if child.returncode is None}
+        running = {run: child for run, child in self._children.items() if child.status is None}
         try:
             for child in running.values():
-                _signal_group(child, signal.SIGTERM)
+                child.signal(signal.SIGTERM)
             for child in running.values():
                 child.wait()
         except KeyboardInterrupt:
             for child in running.values():
-                _signal_group(child, signal.SIGKILL)
+                child.signal(signal.SIGKILL)
         return list(running)
-
-
-def _await_end(child: subprocess.Popen[bytes]) -> None:
-    if child.wait() != 0:
-        _signal_group(child, signal.SIGKILL)  # what it left behind must not write beside the next attempt
-    news.set()
-
-
-def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(child.pid, number)
