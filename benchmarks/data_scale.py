@@ -24,7 +24,7 @@ from highbeam_setups.corpora import Data, Units, import_corpus, parallel_text, p
 from highbeam_sis.api import tk
 from highbeam_sis.in_process import experiment
 
-SIZES = {"speech": 1_000, "text": 50_000}
+SIZES = {"speech": 300, "text": 25_000}
 BATCH = 128
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from highbeam.data import transform
 from highbeam.data.corpus import PARTS, Utterance, stream_corpus, write_corpus
-from highbeam.data.readers import ReadOptions, corpus_files, lexicon, open_corpus
+from highbeam.data.readers import ReadOptions, corpus_files, detect_format, lexicon, open_corpus
+from highbeam.data.readers.folders import audio_sizes
 from highbeam.data.readers.text import read_parallel
 from highbeam.errors import HighbeamError
 from highbeam.files import StrPath
@@ -60,14 +61,16 @@ class ImportCorpusJob(_CorpusJob):
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:
-        source, root = parsed_args["source"], parsed_args["audio_root"]
-        plain = {
-            "source": _hashed_corpus(source, parsed_args["format"]),
+        source, format, root = (parsed_args[name] for name in ("source", "format", "audio_root"))
+        plain: dict[str, Any] = {
+            "source": _hashed_corpus(source, format),
             # Equal manifests in two folders name different recordings.
             "location": None if has_own_hash(source) else os.path.abspath(source),
             "audio_root": None if root is None else os.path.abspath(root),
             "columns": dict(parsed_args["columns"] or {}),
         }
+        if not has_own_hash(source) and os.path.isdir(source) and detect_format(source, format) == "recordings":
+            plain["audio"] = audio_sizes(Path(source))  # no manifest lists these files
         return super().hash(parsed_args | plain)
 
     def run(self) -> None:

@@ -122,6 +122,7 @@ def test_every_format_gives_the_same_corpus(tmp_path, name, writer):
         ("a.csv", "audio,text\nr.wav,\n", "line 2: 'r' has no transcript"),
         ("a.csv", "audio,text\nr.wav,a, b\n", "line 2: 3 cells, but 2 columns"),
         ("a.csv", 'audio,text\nr.wav,"a\ns.wav,b\n', "line 2: .*quotation marks"),
+        ("a.tsv", 'audio\ttext\nr.wav\t"a\nb"\n', "line 3: .*line break"),
         ("a.csv", "r.wav,hello\n", "no header"),
         ("a.csv", "wav,path,text\n", "could each be 'audio'"),
         ("a.csv", "audio,text,start\nr.wav,a,0:01\n", "line 2: expected a time in seconds"),
@@ -135,7 +136,7 @@ def test_every_format_gives_the_same_corpus(tmp_path, name, writer):
         ("a.xml", '<corpus name="c"><include file="a.xml"/></corpus>', "include itself"),
         ("a.docx", "", "no corpus format"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_fault_is_named_with_its_place(tmp_path, name, content, message):
     with pytest.raises(HighbeamError, match=f"{name}.*{message}"):

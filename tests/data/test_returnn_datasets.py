@@ -196,7 +196,8 @@ def test_sequences_equal_returnns(peer, name):
         for key, values in arrays.items():
             assert dataset.lengths(key)[index] == len(values)
             assert ours[key].shape == values.shape
-            np.testing.assert_allclose(ours[key], values, rtol=1e-5, atol=1e-4)
+            # RETURNN's float32 mean of a constant band is off by 1e-6, which `per_seq` divides by 0.01.
+            np.testing.assert_allclose(ours[key], values, rtol=1e-5, atol=2e-4 if name == "log mel" else 1e-4)
 
 
 @pytest.mark.slow

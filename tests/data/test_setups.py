@@ -133,6 +133,14 @@ def test_a_manifests_folder_and_transcripts_are_in_the_hash(tmp_path):
     assert len({job_id("x", "a one"), job_id("x", "a one"), job_id("x", "a two"), job_id("y", "a one")}) == 3
 
 
+def test_a_new_take_in_a_folder_of_recordings_changes_the_hash(tmp_path):
+    write(tmp_path / "audio/a.txt", "one")
+    write_audio(tmp_path / "audio/a.wav", noise(0.1))
+    first = ImportCorpusJob("audio").job_id()
+    write_audio(tmp_path / "audio/a.wav", noise(0.2))
+    assert ImportCorpusJob("audio").job_id() != first
+
+
 def test_hashes_stay_as_they_are():
     corpus = tk.Path("/corpus.jsonl")
     vocabulary, front_end = (

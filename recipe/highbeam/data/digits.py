@@ -22,6 +22,7 @@ _PAUSE_NOISE = 2e-4  # real recordings have no digital silence
 
 def single_digits(source: Path) -> dict[str, list[Utterance]]:
     """The recordings in a folder or zip file. Takes 0-4 are the official test set; 5-7 of the rest serve as dev."""
+    files: list[tuple[str, str | None]]
     if source.is_dir():
         files = [(str(file), None) for file in source.rglob("*.wav")]
     elif zipfile.is_zipfile(source):

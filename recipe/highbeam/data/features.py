@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from highbeam.data.settings import AudioFeatures
 from highbeam.errors import HighbeamError
 
-_BLOCK_FRAMES = 256  # stays in the cache, and bounds the memory for a long recording
+_BLOCK_FRAMES = 64  # larger blocks leave the cache, and the allocator maps fresh pages for each
 _DECIBEL_RANGE = 80.0
 _DELTA_WIDTH = 9
 

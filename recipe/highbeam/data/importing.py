@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from highbeam.data.audio import check_audio
+from highbeam.data.audio import check_audio, describe_audio
 from highbeam.data.corpus import Utterance, write_corpus
 from highbeam.errors import HighbeamError
 from highbeam.files import StrPath, atomic_path
@@ -23,10 +23,13 @@ class Summary:
     utterances: int = 0
     seconds: float = 0.0
     rates: Counter[int] = field(default_factory=Counter)
+    first_at_rate: dict[int, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        rates = ", ".join(f"{count} at {rate} Hz" for rate, count in self.rates.most_common())
-        return f"{self.utterances} utterances" + (f", {self.seconds / 3600:.2f} h: {rates}" if rates else "")
+        rates = [f"{n} at {rate} Hz, such as {self.first_at_rate[rate]}" for rate, n in self.rates.most_common()]
+        return "\n".join(
+            [*rates, f"{self.utterances} utterances" + (f", {self.seconds / 3600:.2f} h" if rates else "")]
+        )
 
 
 def import_utterances(path: StrPath, utterances: Iterable[Utterance], origin: StrPath) -> Summary:
@@ -42,6 +45,7 @@ def import_utterances(path: StrPath, utterances: Iterable[Utterance], origin: St
                         samples, rate = check_audio(utterance)
                         summary.seconds += samples / rate / utterance.speed
                         summary.rates[rate] += 1
+                        summary.first_at_rate.setdefault(rate, describe_audio(utterance))
                 except HighbeamError as error:
                     faults.append(str(error))
                     if len(faults) == _MOST_FAULTS:

@@ -34,7 +34,7 @@ def digits(source: StrPath | None = None, *, passes: int = 8, max_digits: int = 
     """
     default = DownloadJob(_DIGITS_URL, name="free-spoken-digit-dataset-master.zip").out_file
     corpora = ConnectDigitsJob(locate(source or default), passes, max_digits).out_corpora
-    options = {"target": WORDS, "features": AudioFeatures(size=40, sample_rate=8000)} | options
+    options = {"target": WORDS, "features": AudioFeatures(size=40, sample_rate=8000), **options}
     return prepare_speech(corpora["train"], corpora["dev"], {"test": corpora["test"]}, **options)
 
 
@@ -56,7 +56,7 @@ def librispeech(
     def joined(names: Sequence[str]) -> tk.Path:
         return JoinCorporaJob([corpora[name] for name in names]).out_corpus if len(names) > 1 else corpora[names[0]]
 
-    options = {"target": Units("bpe", 10_000), "shards": 32} | options
+    options = {"target": Units("bpe", 10_000), "shards": 32, **options}
     return prepare_speech(joined(train), joined(dev), {name: corpora[name] for name in tests}, **options)
 
 

@@ -59,7 +59,8 @@ def at(place: StrPath, line: int | None = None) -> Iterator[None]:
         yield
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         cause = f"the field {error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise HighbeamError(f"{place}{f', line {line}' if line else ''}: {cause}.") from None
+        where = f"{place}, line {line}" if line else place
+        raise HighbeamError(f"{where}: {cause}{'' if cause.endswith('?') else '.'}") from None
 
 
 def seconds(value: object) -> float:

@@ -27,6 +27,11 @@ def transcript_files(root: Path) -> list[Path]:
     return [folder / name for folder, names in walk(root) for name in names if name.endswith(_TEXT_SUFFIXES)]
 
 
+def audio_sizes(root: Path) -> dict[str, int]:
+    files = (folder / name for folder, names in walk(root) for name in names if is_audio(name))
+    return {file.relative_to(root).as_posix(): file.stat().st_size for file in files if file.exists()}
+
+
 def is_audio(name: str) -> bool:
     return name.lower().endswith(_AUDIO_SUFFIXES)
 

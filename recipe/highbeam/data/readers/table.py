@@ -39,7 +39,11 @@ def read_table(path: Path, options: ReadOptions) -> Iterator[Utterance]:
     for position, (line, cells) in enumerate(rows, start=1):
         with at(path, line):
             if any(cells[len(header) :]):
-                raise HighbeamError(f"{len(cells)} cells, but {len(header)} columns. Quote text with a {separator!r}")
+                raise HighbeamError(
+                    f"{len(cells)} cells, but {len(header)} columns. Is there a {separator!r} in a text?"
+                )
+            if len(cells) < len(header) and any('"' in cell for cell in cells):
+                raise HighbeamError(f"{len(cells)} cells, but {len(header)} columns. Is there a line break in a text?")
             row = {name: cells[index] if index < len(cells) else "" for name, index in columns.items()}
             utterance = _utterance(row, position, separator, paths, options)
         yield utterance

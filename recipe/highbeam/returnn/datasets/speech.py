@@ -125,7 +125,7 @@ def librispeech(options: Options) -> View:
         raise HighbeamError(f"LibriSpeechCorpus: there are no utterances in {root / pattern}.")
     entries = _random_subset(sorted(entries), options, seed=42)
     utterances = _rewritten([utterance for _, utterance in entries], options, "orth_post_process")
-    subsets = {utterance.id: key[0] for key, utterance in entries}
+    subsets = {utterance.id: str(key[0]) for key, utterance in entries}
     sizes = {utterance.id: len(utterance.text) for utterance in utterances}
     curriculum = Curriculum(options.get("epoch_wise_filter", None) or {}, sizes, subsets.__getitem__)
     return View(RecordingsDataset(utterances, audio_front_end(options), target_encoder(options)), None, curriculum)

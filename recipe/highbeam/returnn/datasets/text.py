@@ -12,11 +12,11 @@ import numpy as np
 
 from highbeam.data.front_end import TextFrontEnd
 from highbeam.data.hdf import HDFDataset, write_hdf
-from highbeam.data.readers import ReadOptions, open_corpus
+from highbeam.data.readers import open_corpus
 from highbeam.data.readers.context import at
 from highbeam.data.vocabulary import Characters, Vocabulary, Words
 from highbeam.errors import HighbeamError
-from highbeam.files import read_lines
+from highbeam.files import StrPath, read_lines
 from highbeam.progress import progress_bar
 from highbeam.returnn.datasets.options import Options
 from highbeam.returnn.datasets.view import View
@@ -141,9 +141,9 @@ def _label(vocabulary: Vocabulary, symbol: str) -> int:
     return vocabulary.numbers([symbol])[0]
 
 
-def _sentences(path: str) -> Iterable[str]:
+def _sentences(path: StrPath) -> Iterable[str]:
     if os.fspath(path).removesuffix(".gz").endswith(".xml"):
-        return (utterance.text for utterance in open_corpus(path, "bliss", ReadOptions()))
+        return (utterance.text for utterance in open_corpus(path, "bliss"))
     return read_lines(path)
 
 
