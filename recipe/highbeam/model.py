@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from highbeam.batch import Batch, pad_batch
 from highbeam.errors import HighbeamError, suggest
+from highbeam.layers.choice import Choice
 from highbeam.layers.frame import Frame, Parameter
 from highbeam.network import LossResult, Network, SearchSettings
 from highbeam.network.objective import compute_losses, loss_nodes
@@ -50,6 +51,8 @@ class Model:
         self._prepared: set[Hashable] = set()
         self._weights_loaded = False
         self._prepare(task)
+        if any(isinstance(node.layer, Choice) for node in self.network.graph.nodes.values()):
+            self.network.plan("search")  # A name that only search reads should fail before training, not after it.
 
     def forward(self, batch: Sequences, layers: Sequence[str] = ("output",)) -> dict[str, list[np.ndarray]]:
         """The layers' outputs for each sequence, without padding. Loops follow their targets."""

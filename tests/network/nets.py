@@ -114,3 +114,24 @@ def retagged_time():
             },
         },
     }
+
+
+def decoder(layers, **loop_options):
+    """A loop in which `layers` lead from `prev:embed` and `base:encoder` to `hidden`."""
+    unit = {
+        "output": {"class": "choice", "target": "classes", "beam_size": 4, "from": "prob"},
+        "end": {"class": "compare", "from": "output", "value": 0},
+        "embed": linear("output", 4),
+        "prob": {"class": "softmax", "from": ["hidden", "base:encoder"], "target": "classes", "loss": "ce"},
+        **layers,
+    }
+    return {
+        "encoder": {"class": "reduce", "mode": "mean", "axis": "T"},
+        "output": {"class": "rec", "from": [], "target": "classes", "max_seq_len": 4, "unit": unit, **loop_options},
+    }
+
+
+def teacher_forced_score(model, frames, hypothesis, ends=True):
+    labels = hypothesis.labels + [0] * (ends and hypothesis.finished)
+    probabilities = model.forward({"data": [frames], "classes": [labels]}, ["output/prob"])["output/prob"][0]
+    return np.log(probabilities[np.arange(len(labels)), labels]).sum()

@@ -57,6 +57,9 @@ class Run:
     parts: dict[Dim, tuple[int, ...]] = field(default_factory=dict)
     """For each feature dim made by joining sources, their sizes."""
 
+    compacted: set[Dim] = field(default_factory=set)
+    """Time dims that `masked_computation` has made by leaving out frames."""
+
     def parts_of(self, dim: Dim) -> tuple[int, ...]:
         return self.parts.get(dim, (dim.size or 0,))
 
@@ -77,6 +80,11 @@ class Stepping:
     current: Mapping[Hashable, Tensor]
     initial: dict[Hashable, Tensor] = field(default_factory=dict)
     next: dict[Hashable, Tensor] = field(default_factory=dict)
+    beam: Dim | None = None
+    caches: dict[str, Any] | None = None
+    """In search, if layers may keep any: state that stays in place when hypotheses are reordered."""
+    ancestry: tf.Tensor | None = None
+    """Which slot of a cache holds whose entry. None in a trial step, in which layers make their caches."""
 
 
 @dataclass

@@ -13,6 +13,7 @@ from highbeam.layers.callbacks import Eval, Evaluation, call_with_wanted
 from highbeam.layers.dropout import input_dropout
 from highbeam.layers.frame import Frame, Output
 from highbeam.layers.matching import join_features
+from highbeam.layers.normalization import with_batch_norm
 from highbeam.layers.scope import Scope
 from highbeam.network.graph import ExternInput, LayerError, Node, blaming
 from highbeam.tensor import Tensor
@@ -22,6 +23,15 @@ def evaluate_all(nodes: Iterable[Node], frame: Frame) -> None:
     for node in nodes:
         if not isinstance(node.layer, ExternInput):
             store(node, frame, evaluate(node, frame))
+
+
+def evaluate_block(block: Node, frame: Frame, outside: Frame, nodes: Iterable[Node] | None = None) -> None:
+    """Run the nodes of `block`, by default all, in `frame`, given what they read from `outside`."""
+    plan = frame.run.plan
+    for path in plan.imports[block]:
+        if path not in frame.values:
+            frame.store(path, outside.values[path])
+    evaluate_all(plan.members[block] if nodes is None else nodes, frame)
 
 
 def store(node: Node, frame: Frame, x: Tensor) -> None:
@@ -34,7 +44,7 @@ def evaluate(node: Node, frame: Frame) -> Tensor:
     with blaming(node.path, node.class_name):
         _require_published(node, frame)
         try:
-            output = layer(scope, *layer_arguments(node, frame))
+            output = with_batch_norm(scope, layer(scope, *layer_arguments(node, frame)))
             return _finish(scope, output if layer.stays_finite else scope.guard(output))
         except LayerError:
             raise
@@ -102,7 +112,7 @@ def _with_declared_dims(scope: Scope, x: Tensor) -> Tensor:
     features = x.sparse_dim or x.feature_dim
     sizes = {
         "n_out": layer.n_out,
-        "out_dim": layer.out_dim and layer.out_dim.size,
+        "out_dim": layer.out_dim and layer.out_dim not in x.dims and layer.out_dim.size,
         "out_type": declared and declared.dim,
     }
     for option, size in sizes.items():

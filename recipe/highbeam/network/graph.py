@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from highbeam.errors import HighbeamError, suggest
@@ -28,17 +28,21 @@ class Container(FiniteLayer):
     is_block: ClassVar[bool] = True
     """Whether it runs its layers itself. If not, they run among their neighbours, and only their names are nested."""
     is_loop: ClassVar[bool] = False
+    is_transparent: ClassVar[bool] = False
+    """Whether its layers name others as its neighbours do, without `base:`."""
+    parameter_infix: ClassVar[str] = ""
 
-    def bodies(self) -> Mapping[str, Mapping[str, Any]]:
-        """Network dicts by what their paths start with below this layer: nothing, or a name and a slash."""
+    def layers(self) -> Mapping[str, Any]:
+        """The network dict inside."""
         raise NotImplementedError
-
-    def parameter_prefix(self, body: str) -> str:
-        return body
 
     def source(self, key: str | None) -> Layer | None:
         """The layer behind `data` or `data:<key>` in a body. None leaves the name to the enclosing network."""
         return None
+
+    def references_for(self, name: str) -> list[Ref]:
+        """The inner layers behind `<layer>/<name>`, for a container whose own layers have other paths."""
+        return []
 
     def builtin(self, source: str | None, graph: Graph) -> Layer:
         """In a loop, the layer behind `prev:` of the path `source`, or without one behind `:i`."""
@@ -64,7 +68,12 @@ class Namespace:
     def resolve(self, reference: str) -> str:
         """The absolute path of what `reference` names. One that starts with a slash is such a path already."""
         if reference.startswith("/"):
-            return self.graph.root.resolve(reference[1:])
+            return reference[1:]
+        if self.owner and self.owner.container.is_transparent and reference.partition(":")[0] != "data":
+            return self.owner.space.resolve(reference)
+        return self.resolve_here(reference)
+
+    def resolve_here(self, reference: str) -> str:
         nodes, path = self.graph.nodes, self.prefix + reference
         if path in nodes:
             return path
@@ -78,7 +87,7 @@ class Namespace:
         if head == "data":
             return self._data(tail or None)
         parent = nodes.get(path.rpartition("/")[0])
-        if "/" in reference and parent and not isinstance(parent.layer, Container):
+        if "/" in reference and parent and (not parent.body or parent.container.is_transparent):
             return path
         raise HighbeamError(f"There is no layer {reference!r}. {self._hint(reference)}")
 
@@ -88,7 +97,8 @@ class Namespace:
             loop = loop.block
         if loop is None:
             raise HighbeamError(f"{reference!r} works only in the sub-network of a 'rec' layer.")
-        body, source = loop.bodies[""], None
+        body, source = loop.body, None
+        assert body is not None
         if reference != ":i":
             source = self.resolve(reference.removeprefix("prev:"))
             if not source.startswith(body.prefix):
@@ -129,7 +139,7 @@ class Node:
     class_name: str | None
     """None for a node that the dict does not spell out, such as `prev:x`."""
     loss: Loss | None = None
-    bodies: dict[str, Namespace] = field(default_factory=dict)
+    body: Namespace | None = None
 
     @property
     def container(self) -> Container:
@@ -173,9 +183,8 @@ class Node:
     def resolve(self, reference: str) -> str:
         if not reference.startswith("./"):
             return self.space.resolve(reference)
-        name = reference.removeprefix("./")
-        body = max((body for body in self.bodies if name.startswith(body)), key=len)
-        return self.bodies[body].resolve(name.removeprefix(body))
+        assert self.body is not None
+        return self.body.resolve_here(reference.removeprefix("./"))
 
     def references(self, searching: bool) -> list[Ref]:
         return list(self.layer.references(searching))
@@ -240,10 +249,9 @@ class Graph:
                 self.nodes[added[-1].path] = added[-1]
         for node in (node for node in added if isinstance(node.layer, Container)):
             with blaming(node.path, node.class_name):
-                for body, layers in node.container.bodies().items():
-                    parameters = node.parameter_prefix + node.container.parameter_prefix(body)
-                    node.bodies[body] = Namespace(self, f"{node.path}/{body}", parameters, node)
-                    self._add(layers, node.bodies[body], depth + 1)
+                parameters = node.parameter_prefix + node.container.parameter_infix
+                node.body = Namespace(self, f"{node.path}/", parameters, node)
+                self._add(node.container.layers(), node.body, depth + 1)
 
     def _parse(self, path: str, options: Any, space: Namespace) -> Node:
         with blaming(path, None):

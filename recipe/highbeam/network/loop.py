@@ -16,7 +16,7 @@ from highbeam.layers.choice import Choice
 from highbeam.layers.frame import Frame
 from highbeam.layers.options import Axis, Ref, Size
 from highbeam.layers.scope import Scope
-from highbeam.network.evaluate import evaluate_all
+from highbeam.network.evaluate import evaluate_all, evaluate_block
 from highbeam.network.graph import Container, Graph, Node, blaming
 from highbeam.network.loop_body import Key, LoopBody
 from highbeam.network.loop_search import beam_of, search
@@ -38,12 +38,13 @@ class Loop(Container):
     """
 
     is_loop = True
+    parameter_infix = "rec/"
 
     unit: dict[str, Any]
     axis: Axis | None = None
     """The sources' axis to run along. If they lack it, a name for the loop's own."""
     max_seq_len: Size | str | None = None
-    """The most steps, the ending one included: a number, or an expression such as `max_len_from('base:encoder') * 2`."""
+    """The most steps, the ending one included: a number, or a formula such as `max_len_from('base:encoder') * 2`."""
     include_eos: bool = False
     """Count the ending step as part of the output."""
     optimize_move_layers_out: bool | None = None
@@ -59,11 +60,8 @@ class Loop(Container):
     def accepts(cls, options: Mapping[str, Any]) -> bool:
         return isinstance(options.get("unit"), Mapping)
 
-    def bodies(self) -> Mapping[str, Mapping[str, Any]]:
-        return {"": self.unit}
-
-    def parameter_prefix(self, body: str) -> str:
-        return "rec/"
+    def layers(self) -> Mapping[str, Any]:
+        return self.unit
 
     def source(self, key: str | None) -> Layer:
         sources = self.inputs(searching=False)
@@ -77,7 +75,7 @@ class Loop(Container):
         if source is None:
             return StepIndex.model_construct()
         owner = graph.node_of(source)
-        initial = owner.layer.initial_output
+        initial = owner.layer.initial_of(source.removeprefix(owner.path).lstrip("/") or None)
         if isinstance(initial, Ref):
             with blaming(owner.path, owner.class_name):
                 initial = Ref(f"/{owner.resolve(initial)}")
@@ -119,12 +117,10 @@ class Loop(Container):
 
         frame = outside.nested(step=steps, capacity=steps.size(loop), valid=outside.valid & steps.mask(), stepping=None)
         frame.axes[loop] = steps
-        for path in plan.imports[node]:
-            frame.store(path, outside.values[path])
-        evaluate_all(parts.before, frame)
+        evaluate_block(node, frame, outside, parts.before)
 
         if parts.inside:
-            wanted = [*plan.exports[node], *(path for member in parts.after for path in plan.reads[member])]
+            wanted = [*plan.exports[node], *plan.given_to(parts.after)]
             recorded = [path for path in dict.fromkeys(wanted) if _runner(plan, path, node) in parts.reasons]
             beam = beam_of(parts.inside, node, frame)
             body = LoopBody(parts.inside, frame, recorded, beam)

@@ -6,7 +6,7 @@ too few dims, then on its own results, until nothing changes. Nothing uses those
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -40,8 +40,9 @@ class LoopBody:
         self.plan = before.run.plan
         self.previous = {node: node.resolve(node.layer.of) for node in nodes if isinstance(node.layer, Previous)}
         self.recorded = list(recorded)
+        self.choices = searching_choices(nodes, before)
 
-        given = {path: before.values[path] for node in nodes for path in self.plan.reads[node] if path in before.values}
+        given = {path: before.values[path] for path in self.plan.given_to(nodes) if path in before.values}
         self.inputs: dict[Hashable, Tensor] = {path: x for path, x in given.items() if self.loop in x.dims}
         self.inputs[Key("valid")] = broadcast(before.valid, before.step)
         # Masked once here, so that products with them need not mask at each step.
@@ -59,7 +60,7 @@ class LoopBody:
 
     def open(self, index: Tensor, state: Values, inputs: Values, constants: Values) -> Frame:
         """The frame of one step, before any layer has run."""
-        frame = self.before.nested(axes={}, step=index, valid=inputs[Key("valid")], stepping=Stepping({}))
+        frame = self.before.nested(axes={}, step=index, valid=inputs[Key("valid")])
         for key, x in {**constants, **inputs}.items():
             if not isinstance(key, Key):
                 frame.store(key, x)
@@ -67,7 +68,9 @@ class LoopBody:
                 frame.axes[key.of] = x
             elif key.kind == "invariant":
                 frame.invariants[key.of] = x
-        frame.stepping = Stepping(self.with_lengths(state, frame))
+        # With several choices in a step, hypotheses change slots in ways that the search's ancestry does not record.
+        caches: dict[str, Any] | None = {} if len(self.choices) == 1 else None
+        frame.stepping = Stepping(self.with_lengths(state, frame), beam=self.beam, caches=caches)
         return frame
 
     def run(self, frame: Frame, nodes: Iterable[Node]) -> None:
@@ -132,7 +135,7 @@ class LoopBody:
         assert frame.stepping is not None
         if node in self.previous:
             return frame.stepping.current[node.path]
-        if self.beam and isinstance(node.layer, Choice) and node.layer.needs_loop(searching=True):
+        if node in self.choices:
             # Only a trial step gets here. A real one has the search choose.
             labels = self.scores(node, frame).feature_dim
             return self.per_case({node: constant(0).as_sparse(labels)}, frame)[node]
@@ -171,9 +174,7 @@ class LoopBody:
                 self.run(frame, [node])
             except LayerError as error:
                 failures[node] = error
-                published = [
-                    path for other in self.nodes for path in self.plan.reads[other] if path.startswith(f"{node.path}/")
-                ]
+                published = [path for path in self.plan.given_to(self.nodes) if path.startswith(f"{node.path}/")]
                 for path in (node.path, *published):
                     frame.store(path, self._guess(path, frame))
         return failures
@@ -197,20 +198,18 @@ class LoopBody:
 
     def _first_cause(self, failures: dict[Node, LayerError]) -> LayerError:
         """Prefer an error that no guess can have caused."""
-        unknown = {
-            node
-            for node, source in self.previous.items()
-            if not Scope(self.plan.graph.node_of(source), self.before).declared_dim()
-        }
-        doubtful: set[Node] = set()
+
+        def is_declared(node: Node) -> bool:
+            return Scope(node, self.before).declared_dim() is not None
+
+        unknown = {node for node, source in self.previous.items() if not is_declared(self.plan.graph.node_of(source))}
+        doubtful = set(unknown)
         for node in self.nodes:
-            if node in unknown or any(needed in doubtful for needed in self.plan.same_step_needs(node)):
-                if node not in failures or not Scope(node, self.before).declared_dim():
-                    doubtful.add(node)
-        for node, error in failures.items():
-            guessed = [needed for needed in self.plan.same_step_needs(node) if needed in doubtful]
-            if not guessed:
-                return error
+            reads_guess = not doubtful.isdisjoint(self.plan.same_step_needs(node))
+            if node in failures and not reads_guess:
+                return failures[node]
+            if reads_guess and not is_declared(node):
+                doubtful.add(node)
         node, error = next(iter(failures.items()))
         cycle = cycle_through(node, self.plan.needs.__getitem__)
         culprit = next((self.previous[member] for member in cycle if member in unknown), None)
@@ -230,6 +229,10 @@ class LoopBody:
                 first[node.path] = node.layer.first(Scope(node, frame), like[node.path])
         zero = constant(0)
         return {key: broadcast(first.get(key, zero), x, dims=x.dims).as_sparse(x.sparse_dim) for key, x in like.items()}
+
+
+def searching_choices(nodes: Sequence[Node], frame: Frame) -> list[Node]:
+    return [node for node in nodes if isinstance(node.layer, Choice) and node.layer.needs_loop(frame.run.searching)]
 
 
 def _layout(x: Tensor) -> Hashable:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -15,7 +15,7 @@ from highbeam.layers.elementwise import Compare
 from highbeam.layers.frame import Frame
 from highbeam.network.evaluate import store
 from highbeam.network.graph import Node
-from highbeam.network.loop_body import Key, LoopBody
+from highbeam.network.loop_body import Key, LoopBody, searching_choices
 from highbeam.network.walks import breadth_first
 from highbeam.search import Outcome, Proposal, SearchOptions, SearchResult, Step, beam_search
 from highbeam.search.pruning import prune, reorder, take
@@ -35,7 +35,7 @@ class SearchSettings:
 
 def beam_of(nodes: Sequence[Node], loop: Node, frame: Frame) -> Dim | None:
     """The beam dim of a loop that searches."""
-    sizes = [node.layer.beam_size for node in _choices(nodes, frame) if isinstance(node.layer, Choice)]
+    sizes = [node.layer.beam_size for node in searching_choices(nodes, frame) if isinstance(node.layer, Choice)]
     if not sizes:
         return None
     return Dim("beam", f"{loop.path}:beam", frame.run.search_settings.options.get("beam_size") or max(sizes))
@@ -70,10 +70,6 @@ def search(body: LoopBody, end: str | None, include_eos: bool) -> tuple[Values, 
     return records, Tensor(result.steps if include_eos else result.lengths, (batch_dim, kept)) if end else None
 
 
-def _choices(nodes: Sequence[Node], frame: Frame) -> list[Node]:
-    return [node for node in nodes if isinstance(node.layer, Choice) and node.layer.needs_loop(frame.run.searching)]
-
-
 @dataclass(frozen=True)
 class _Packing:
     """Named values as the plain list that the search library moves about."""
@@ -88,12 +84,17 @@ class _Packing:
         return {key: replace(x, raw=raw, activation=None) for (key, x), raw in pairs}
 
 
+class _State(NamedTuple):
+    values: list[tf.Tensor]
+    caches: dict[str, Any] | None
+
+
 class _Decoder:
     """Runs the layers that lead to the step's last choice before it, and the others after it."""
 
     def __init__(self, body: LoopBody, end: str | None) -> None:
         self.body, self.end = body, end
-        self.choices = _choices(body.nodes, body.before)
+        self.choices = body.choices
         if end:
             body.require_flag(end)
 
@@ -117,24 +118,26 @@ class _Decoder:
         later = breadth_first([self.choices[-1]], consumers.__getitem__)
         self.earlier = [node for node in body.nodes if node not in later]
         self.later = [node for node in body.nodes if node in later and node is not self.choices[-1]]
-        read_later = [path for node in self.later for path in body.plan.reads[node]]
-        self.still_needed = {*read_later, *body.previous.values(), *body.recorded, end} - set(given)
+        self.still_needed = {*body.plan.given_to(self.later), *body.previous.values(), *body.recorded, end} - set(given)
 
     @property
     def end_label(self) -> int | None:
         """The label that ends a hypothesis, if `end` only compares the last choice with one."""
         node = self.end and self.body.plan.graph.node_of(self.end)
-        if node and isinstance(node.layer, Compare) and node.layer.kind == "equal" and node.layer.value is not None:
-            if self.body.plan.reads[node] == [self.choices[-1].path]:
-                return int(node.layer.value)
-        return None
+        if not node or not isinstance(node.layer, Compare) or self.body.plan.reads[node] != [self.choices[-1].path]:
+            return None
+        return int(node.layer.value) if node.layer.kind == "equal" and node.layer.value is not None else None
 
-    def initial_state(self, memory: Sequence[tf.Tensor], beam_size: int) -> list[tf.Tensor]:
-        given = self.memory.named(memory)
-        return [given[Key("initial", key)].raw for key in self.state.like]
+    def initial_state(self, memory: Sequence[tf.Tensor], beam_size: int) -> _State:
+        given, stepping = self.memory.named(memory), self.body.trial.stepping
+        assert stepping is not None
+        return _State([given[Key("initial", key)].raw for key in self.state.like], stepping.caches)
 
-    def before_step(self, state: Sequence[tf.Tensor], step: Step) -> Proposal:
-        frame = self._open(step, self.state.named(state))
+    def before_step(self, state: _State, step: Step) -> Proposal:
+        frame = self._open(step, self.state.named(state.values))
+        stepping = frame.stepping
+        assert stepping is not None
+        stepping.caches, stepping.ancestry = state.caches and dict(state.caches), step.ancestry
         parents = scores = None
         for node in self.earlier:
             if node not in self.choices:
@@ -153,16 +156,22 @@ class _Decoder:
         # The same layers run in every trace, so the layout noted here holds for `after_step`.
         self._crossing, values = self._pack(frame, self.still_needed)
         never_gains = scores is None and bool(log_probs.activation and log_probs.activation[0] == "log_softmax")
-        return Proposal(log_probs.raw, values, parents=parents, scores=scores, never_gains=never_gains)
+        return Proposal(
+            log_probs.raw, _State(values, stepping.caches), parents=parents, scores=scores, never_gains=never_gains
+        )
 
-    def after_step(self, state: Sequence[tf.Tensor], step: Step) -> Outcome:
-        frame = self._unpack(step, self._crossing, state)
+    def after_step(self, state: _State, step: Step) -> Outcome:
+        frame = self._unpack(step, self._crossing, state.values)
+        stepping = frame.stepping
+        assert stepping is not None
+        stepping.caches, stepping.ancestry = state.caches and dict(state.caches), step.ancestry[..., 1:]
         self._store_choice(self.choices[-1], frame, step.labels)
         self.body.run(frame, self.later)
         ended = None
         if self.end and self.end_label is None:
             ended = self.body.per_case({self.end: frame.values[self.end]}, frame)[self.end].raw
-        return Outcome(self.state.raws(self.body.next_state(frame)), ended, self.records.raws(self.body.records(frame)))
+        following = _State(self.state.raws(self.body.next_state(frame)), stepping.caches)
+        return Outcome(following, ended, self.records.raws(self.body.records(frame)))
 
     def _open(self, step: Step, state: Values) -> Frame:
         """The step's frame, with all that is per sequence taken from the rows that the search still works on."""

@@ -55,8 +55,13 @@ class Previous(FiniteLayer):
 
     def first(self, scope: Scope, like: Tensor) -> Tensor:
         """The value at the first step, which broadcasts to `like`."""
-        name = f"init_{self.of.rpartition('/')[2]}_var"
-        value = pair(scope, scope.initial_value(self.initial, name, like.inner_dims, like.dtype), like)
-        if not set(value.inner_dims) <= set(like.dims):
-            raise HighbeamError(f"The 'initial_output' is {value}, which does not fit the layer's output {like}.")
-        return value.as_sparse(like.sparse_dim)
+        return initial_output(scope, self.initial, self.of, like)
+
+
+def initial_output(scope: Scope, option: InitialValue, path: str, like: Tensor) -> Tensor:
+    """The `initial_output` of the layer at `path`, which broadcasts to its output `like`."""
+    name = f"init_{path.rpartition('/')[2]}_var"
+    value = pair(scope, scope.initial_value(option, name, like.inner_dims, like.dtype), like)
+    if not set(value.inner_dims) <= set(like.dims):
+        raise HighbeamError(f"The 'initial_output' is {value}, which does not fit the layer's output {like}.")
+    return value.as_sparse(like.sparse_dim)

@@ -1,11 +1,10 @@
 """Which layers of a loop must run step by step. The others run before or after it, over all steps at once."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 from highbeam.network.graph import Node
 from highbeam.network.plan import Plan, is_previous
-from highbeam.network.walks import breadth_first, cycle_through, post_order
+from highbeam.network.walks import Dataflow, breadth_first, cycle_through, post_order
 
 
 @dataclass(frozen=True)
@@ -22,11 +21,8 @@ class Partition:
 def partition(plan: Plan, loop: Node, held: dict[Node, str]) -> Partition:
     """Split the nodes of `loop`. Those in `held` stay inside for the reason given, whatever they depend on."""
     nodes = plan.members[loop]
-    needs = plan.needs.__getitem__
-    consumers: dict[Node, list[Node]] = defaultdict(list)
-    for node in nodes:
-        for needed in needs(node):
-            consumers[needed].append(node)
+    flow = Dataflow({node: plan.needs[node] for node in nodes})
+    needs = flow.get_tensor_dependencies
 
     def name(node: Node) -> str:
         return repr(node.path.removeprefix(f"{loop.path}/"))
@@ -36,11 +32,10 @@ def partition(plan: Plan, loop: Node, held: dict[Node, str]) -> Partition:
         for node in cycle_through(previous, needs):
             reasons.setdefault(node, f"lies on a cycle through {name(previous)}")
 
-    downstream = breadth_first(reasons, consumers.__getitem__)
-    upstream = breadth_first(reasons, needs)
-    for node in nodes:
-        source, reader = downstream.get(node), upstream.get(node)
-        if source and reader:
+    downstream = set(flow.walk_tensor_consumers(list(reasons)))
+    for node, reader in breadth_first(list(reasons), needs).items():
+        if reader and node in downstream:
+            source = next(needed for needed in needs(node) if needed in downstream)
             reasons[node] = f"reads {name(source)} and is read by {name(reader)}"
 
     # Moved out, `prev:` shifts a whole sequence, and so runs after its source.

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from highbeam.dims import Dim
 from highbeam.errors import HighbeamError
 from highbeam.layers.base import target_reference
 from highbeam.layers.frame import Frame
 from highbeam.network.graph import ExternInput, Graph, LayerError, Node, blaming
-from highbeam.network.walks import breadth_first, cycle_through, post_order
+from highbeam.network.walks import Dataflow, breadth_first, cycle_through, post_order
 
 
 class Plan:
@@ -25,7 +26,10 @@ class Plan:
         self.needs: dict[Node, dict[Node, None]] = defaultdict(dict)
         """For each node, the nodes of its own block that it or its inner layers read."""
 
-        needed = breadth_first(map(graph.node_of, outputs), self._visit)
+        self._demanded: dict[Node, list[str]] = defaultdict(list)
+        needed = breadth_first(self._nodes_behind(outputs), self._visit)
+        for node, paths in self._demanded.items():
+            self.reads[node] += paths
         for path in outputs:
             self._connect([], path)
         for node in needed:
@@ -39,6 +43,17 @@ class Plan:
     @property
     def input_keys(self) -> list[str]:
         return [node.layer.key for node in self.members[None] if isinstance(node.layer, ExternInput)]
+
+    @cached_property
+    def dataflow(self) -> Dataflow[str]:
+        """The needed layers by path, with what each reads. `prev:x`, `data` and `:i` in a loop are layers too."""
+        return Dataflow(
+            {node.path: [self.graph.node_of(path).path for path in self.reads[node]] for node in self.reads}
+        )
+
+    def given_to(self, nodes: Iterable[Node]) -> list[str]:
+        """The paths that the nodes, or layers inside them, read."""
+        return [path for node in nodes for path in (*self.reads[node], *self.imports.get(node, ()))]
 
     def same_step_needs(self, node: Node) -> Iterable[Node]:
         """Like `needs`, but without the step before, which `prev:` reads."""
@@ -68,7 +83,17 @@ class Plan:
             ):
                 references.append(target_reference(node.target))
             self.reads[node] = list(dict.fromkeys(map(node.resolve, references)))
-        return [*map(self.graph.node_of, self.reads[node]), *filter(None, [node.block])]
+            return [*self._nodes_behind(self.reads[node]), *filter(None, [node.block])]
+
+    def _nodes_behind(self, paths: Sequence[str]) -> list[Node]:
+        nodes = []
+        for path in paths:
+            nodes.append(node := self.graph.node_of(path))
+            if node.body and path != node.path:
+                inner = [node.resolve(name) for name in node.container.references_for(path.rpartition("/")[2])]
+                self._demanded[node] += inner
+                nodes += self._nodes_behind(inner)
+        return nodes
 
     def _connect(self, reader: list[Node], path: str) -> None:
         """Note what it takes to bring `path` to the last node of `reader`, which follows the blocks around it."""

@@ -13,7 +13,7 @@ from highbeam.tensor import Tensor
 
 @register_layer("subnetwork")
 class Subnetwork(Container):
-    """The `output` layer of a nested network, whose `data` is the sources. In a loop, each of its layers moves alone."""
+    """The `output` layer of a nested network, whose `data` is the sources. In a loop, its layers move singly."""
 
     is_block = False
 
@@ -21,8 +21,8 @@ class Subnetwork(Container):
     concat_sources: bool = True
     """If false, the sources are `data:0`, `data:1` and so on, or `data:<name>`."""
 
-    def bodies(self) -> Mapping[str, Mapping[str, Any]]:
-        return {"": self.subnetwork}
+    def layers(self) -> Mapping[str, Any]:
+        return self.subnetwork
 
     def source(self, key: str | None) -> Layer | None:
         sources = super().inputs(searching=False)

@@ -1,5 +1,8 @@
 """What a network would compute, without data: each layer's dims, each loop's partition, and the parameters."""
 
+import json
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +10,8 @@ from highbeam.dims import format_dims
 from highbeam.layers.frame import Output, Parameter, Run
 from highbeam.network.graph import Node
 from highbeam.network.loop import Loop
-from highbeam.network.plan import Plan
+from highbeam.network.plan import Plan, is_previous
+from highbeam.network.walks import Dataflow
 
 _PLACES = {"before": "moved before", "inside": "inside", "after": "moved after", "unused": "unused"}
 
@@ -75,6 +79,37 @@ class Templates:
             "layers": {path: layer.as_json() for path, layer in self.layers.items()},
             "loops": {path: {**loop.names, "reasons": loop.reasons} for path, loop in self.loops.items()},
         }
+
+    @property
+    def dataflow(self) -> Dataflow[str]:
+        return self.plan.dataflow
+
+    def as_dot(self) -> str:
+        """A picture for Graphviz. Each loop's layers are boxed by where they run, and `prev:` is a dashed arrow."""
+        boxes: dict[str | None, list[str]] = defaultdict(list)
+        for path, layer in self.layers.items():
+            label = f"{path} ({layer.class_name})\n{format_dims(layer.output.dims)}"
+            box = layer.place and f"{_PLACES[layer.place]} {layer.loop}"
+            boxes[box].append(f"{_quoted(path)} [label={_quoted(label)}];")
+        lines = ["digraph {", "node [shape=box, style=rounded, fontsize=10];", *boxes.pop(None, [])]
+        for box, members in boxes.items():
+            lines += [f"subgraph {_quoted(f'cluster {box}')} {{", f"label={_quoted(str(box))};", *members, "}"]
+        for path in self.layers:
+            for source, delayed in self._shown_sources(path):
+                lines.append(f"{_quoted(source)} -> {_quoted(path)}{' [style=dashed]' * delayed};")
+        return "\n".join([*lines, "}\n"])
+
+    def _shown_sources(self, path: str, delayed: bool = False) -> Iterator[tuple[str, bool]]:
+        """What a layer reads, looking through the nodes that the dict does not spell out."""
+        for source in self.dataflow.get_tensor_dependencies(path):
+            if source in self.layers:
+                yield source, delayed
+            else:
+                yield from self._shown_sources(source, delayed or is_previous(self.plan.graph.nodes[source]))
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def collect_templates(task: str, run: Run) -> Templates:

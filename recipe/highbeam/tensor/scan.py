@@ -183,7 +183,7 @@ class _Loop:
             return count + 1, new, _write(buffers, index, stored(state, outputs, products.seen))
 
         buffers = self._buffers(stored(initial, self.outputs, self.products))
-        steps, final, buffers = tf.while_loop(unfinished, body, (0, initial, buffers))
+        steps, final, buffers = tf.while_loop(unfinished, body, (tf.constant(0), initial, buffers))
         return steps, final, [self._stack(buffer) for buffer in buffers]
 
     def _backward(

@@ -1,0 +1,148 @@
+"""Layers that look at all steps of a loop so far."""
+
+import tensorflow as tf
+
+from highbeam.dims import Dim, batch_dim
+from highbeam.errors import HighbeamError
+from highbeam.layers import initializers
+from highbeam.layers.axes import feature_of, find_axis
+from highbeam.layers.base import FiniteLayer, register_layer
+from highbeam.layers.dropout import dropout
+from highbeam.layers.initializers import InitializerOption
+from highbeam.layers.linear import input_dim, project
+from highbeam.layers.options import Axis, DimOption, Probability, Reference, Size
+from highbeam.layers.scope import Scope
+from highbeam.search import attend, empty_cache
+from highbeam.tensor import Tensor, broadcast, constant, dot, gather, merge_dims, positions, softmax, split_dim, where
+
+
+def steps_so_far(scope: Scope, name: str, x: Tensor, steps: Dim) -> Tensor:
+    """The loop's values of `x` along the static dim `steps`. Only those up to the current step mean anything."""
+    if not scope.frame.stepping:
+        (loop,) = scope.step.dims
+        x = broadcast(x, scope.step).masked(0, [loop])
+        return x.rearranged(x.raw, [steps if dim == loop else dim for dim in x.dims])
+    dims = (*x.outer_dims, steps, *x.inner_dims)
+    earlier = scope.recall(name, broadcast(constant(0, x.dtype), x, dims=dims).as_sparse(x.sparse_dim))
+    result = where(positions(steps).equals(scope.step), x, earlier).as_sparse(x.sparse_dim)
+    scope.remember(name, result)
+    return result
+
+
+@register_layer("cum_concat")
+class CumConcat(FiniteLayer):
+    """The input of all steps of the loop up to this one, along a new dim."""
+
+    out_spatial_dim: DimOption
+
+    def __call__(self, scope: Scope, x: Tensor) -> Tensor:
+        steps = scope.new_dim(scope.frame.capacity, "steps", "spatial")
+        y = steps_so_far(scope, "steps", x, steps)
+        y = broadcast(y, scope.step, dims=(*broadcast(x, scope.step).outer_dims, steps, *x.inner_dims))
+        dims = [self.out_spatial_dim if dim == steps else dim for dim in y.dims]
+        return y.rearranged(y.raw, dims, {self.out_spatial_dim: scope.step + 1})
+
+
+@register_layer("self_attention")
+class SelfAttention(FiniteLayer):
+    """Multi-head attention of a sequence to itself, with no output projection.
+
+    An input without a time axis attends to the steps of the loop so far, which search keeps in a preallocated cache.
+    """
+
+    num_heads: Size
+    total_key_dim: Size
+    attention_left_only: bool = False
+    attention_dropout: Probability = 0.0
+    key_shift: Reference | None = None
+    """Added to the keys for each query, as from `relative_positional_encoding`."""
+    axis: Axis | None = None
+    forward_weights_init: InitializerOption = initializers.glorot_uniform
+
+    def __call__(self, scope: Scope, x: Tensor) -> Tensor:
+        out, heads = scope.out_dim(), scope.new_dim(self.num_heads, "heads")
+        in_loop = self.axis is None and x.time_dim is None and scope.frame.step is not None
+        if in_loop and not self.attention_left_only:
+            raise HighbeamError("A step of a loop cannot attend to later ones. Set 'attention_left_only'.")
+        query, key, value = self._project(scope, x, out, heads)
+        if not in_loop:
+            attended = self._over_time(scope, query, key, value, find_axis(x, "T" if self.axis is None else self.axis))
+        elif scope.frame.stepping and scope.frame.stepping.caches is not None:
+            attended = self._from_cache(scope, query, key, value, heads)
+        else:
+            steps = scope.new_dim(scope.frame.capacity, "steps", "spatial")
+            keys, values = steps_so_far(scope, "keys", key, steps), steps_so_far(scope, "values", value, steps)
+            attended = self._attend(scope, query, keys, values, steps, positions(steps) <= scope.step)
+        y = merge_dims(attended, [heads, feature_of(value)], out)
+        return y.transpose([*(dim for dim in x.dims if dim in y.dims and dim != out), *y.without(*x.dims, out), out])
+
+    def _project(self, scope: Scope, x: Tensor, out: Dim, heads: Dim) -> list[Tensor]:
+        """Scaled queries, keys and values. The columns of `QKV` are grouped by head."""
+        totals = {"key": self.total_key_dim, "value": out.size or 0}
+        if any(total % self.num_heads for total in totals.values()):
+            raise HighbeamError(f"'num_heads' is {self.num_heads}, which must divide 'total_key_dim' and 'n_out'.")
+        key, value = (scope.new_dim(total // self.num_heads, name) for name, total in totals.items())
+        rows, per_head = scope.new_dim(input_dim(x).size, "in"), 2 * key + value
+        columns = scope.new_dim((heads * per_head).size, "qkv")
+        weights = scope.parameter("QKV", [rows, columns], self.forward_weights_init)
+        joined = split_dim(project(x, input_dim(x), weights, rows), columns, [heads, per_head])
+        parts = tf.split(joined.raw, [key.size, key.size, value.size], axis=joined.axis(per_head))
+        query, *rest = (
+            joined.like(raw, [dim if known == per_head else known for known in joined.dims])
+            for raw, dim in zip(parts, (key, key, value), strict=True)
+        )
+        return [query * (key.size or 1) ** -0.5, *rest]
+
+    def _over_time(self, scope: Scope, query: Tensor, key: Tensor, value: Tensor, time: Dim) -> Tensor:
+        steps = scope.new_dim(time.size, "steps", "spatial")
+        key, value = key.rename({time: steps}), value.rename({time: steps})
+        allowed = key.positions(steps) <= query.positions(time) if self.attention_left_only else None
+        return self._attend(scope, query, key, value, steps, allowed)
+
+    def _attend(
+        self, scope: Scope, query: Tensor, key: Tensor, value: Tensor, steps: Dim, allowed: Tensor | None
+    ) -> Tensor:
+        energy = dot(query, key, feature_of(query))
+        if self.key_shift:
+            energy = energy + dot(query, self._shift(scope, query, key.positions(steps)), feature_of(query))
+        weights = softmax(energy, steps, allowed=allowed)
+        if self.attention_dropout and scope.training:
+            dims = [batch_dim, *sorted(weights.inner_dims, key=str)]
+            weights = dropout(scope, weights, self.attention_dropout, dims, "attention")
+        return dot(weights, value, steps)
+
+    def _from_cache(self, scope: Scope, query: Tensor, key: Tensor, value: Tensor, heads: Dim) -> Tensor:
+        stepping = scope.frame.stepping
+        assert stepping is not None and stepping.caches is not None and stepping.beam is not None
+        if len(query.inner_dims) != 2:
+            raise HighbeamError("In search, a step's input may have no axes but its features.")
+        cases = (batch_dim, stepping.beam, heads)
+        query, key, value = (broadcast(x, scope.frame.valid, dims=(*cases, feature_of(x))) for x in (query, key, value))
+        bias = None
+        if self.key_shift:
+            steps = scope.new_dim(scope.frame.capacity, "steps", "spatial")
+            shifted = dot(query, self._shift(scope, query, positions(steps)), feature_of(query))
+            by_step = shifted.transpose((steps, *cases)).raw
+            bias = lambda position: tf.gather(by_step, position)  # noqa: E731
+
+        path, sizes = scope.place.path, (key.raw.shape[-1], value.raw.shape[-1])
+        if stepping.ancestry is None:
+            capacity = scope.frame.capacity
+            stepping.caches[path] = empty_cache(*query.raw.shape[:2], capacity, self.num_heads, sizes, value.dtype)
+            return value
+        raw, stepping.caches[path] = attend(
+            stepping.caches[path], query.raw, key.raw, value.raw, scope.step.raw, stepping.ancestry, bias
+        )
+        return value.like(raw)
+
+    def _shift(self, scope: Scope, query: Tensor, steps: Tensor) -> Tensor:
+        """`key_shift` on this layer's dims for keys and features."""
+        assert self.key_shift is not None
+        shift, features = scope[self.key_shift], feature_of(query)
+        others = [dim for dim in shift.inner_dims if dim not in (*query.dims, shift.feature_dim)]
+        if len(others) != 1 or feature_of(shift).size != features.size:
+            raise HighbeamError(
+                f"'key_shift' needs one axis for the keys and {features.size} features, but is {shift}."
+            )
+        shift = shift.rename({feature_of(shift): features})
+        return gather(shift, others[0], steps)
