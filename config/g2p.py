@@ -14,6 +14,7 @@ MODEL = AttentionLstm(
     size=192,
     attention=96,
     ctc_scale=0.3,
+    ctc_upsampling=2,  # a word may have more phonemes than letters
     max_seq_len="max_len_from('base:encoder') * 2 + 8",  # "w" has seven phonemes
 )
 

@@ -91,9 +91,8 @@ class Model:
             if path not in weights:
                 raise HighbeamError(f"The weights lack the parameter {path!r}. {suggest(path, weights)}")
             if np.shape(weights[path]) != tuple(variable.shape):
-                raise HighbeamError(
-                    f"Parameter {path!r} has the shape {tuple(variable.shape)}, but its weights {np.shape(weights[path])}."
-                )
+                found = np.shape(weights[path])
+                raise HighbeamError(f"Parameter {path!r} has the shape {variable.shape}, but its weights {found}.")
         for path, variable in self.parameters.items():
             variable.assign(np.asarray(weights[path], np.float32))
         self._weights_loaded = True
@@ -146,8 +145,8 @@ class Model:
             return
         if self._weights_loaded:
             raise HighbeamError(
-                f"Layer {parameter.layer!r} has the parameter {parameter.path!r}, which the loaded weights did not set. "
-                f"Make the model with task={task!r}, or mark the layer 'is_output_layer', before loading them."
+                f"Layer {parameter.layer!r} has the parameter {parameter.path!r}, which the loaded weights lack. "
+                f"Make the model with task={task!r}, or mark the layer 'is_output_layer', before loading."
             )
         # Keyed by path, so that adding a layer leaves the others' values alone.
         rng = np.random.default_rng([self.seed % 2**32, zlib.crc32(parameter.path.encode())])
@@ -197,6 +196,6 @@ def _tensor(array: np.ndarray | None) -> tf.Tensor | None:
 
 
 def _bucket(size: int) -> int:
-    """The next of 1 to 8, 10, 12, 14, 16, 20, ...: each new shape costs a compilation, and padding at most a quarter."""
+    """The next of 1 to 8, 10, 12, 14, 16, 20, ...: a new shape costs a compilation, and padding at most a quarter."""
     step = 2 ** max(size.bit_length() - 3, 0)
     return -(-size // step) * step

@@ -110,5 +110,5 @@ def test_weights_are_loaded_whole_or_not_at_all():
 def test_a_loaded_model_never_runs_a_layer_on_random_weights():
     model = nets.model({"output": linear("data", 2), "unused": linear("data", 2)})
     model.load_weights({path: variable.numpy() for path, variable in model.parameters.items()})
-    with pytest.raises(HighbeamError, match="'unused/W', which the loaded weights did not set"):
+    with pytest.raises(HighbeamError, match="'unused/W', which the loaded weights lack"):
         model.forward(nets.batch(), ["unused"])

@@ -8,7 +8,7 @@ import tensorflow as tf
 from highbeam.errors import HighbeamError
 from highbeam.layers.scope import Scope
 from highbeam.tensor import Tensor
-from highbeam.tensor.scan import current_graph
+from highbeam.tensor.tracing import current_graph
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from highbeam.layers.options import (
     Axes,
@@ -23,6 +23,10 @@ from highbeam.tensor import Tensor
 
 if TYPE_CHECKING:
     from highbeam.layers.scope import Scope
+
+
+def _first(value: Any) -> Any:
+    return value[0] if isinstance(value, list | tuple) and value else value
 
 
 class Layer(Options):
@@ -71,8 +75,8 @@ class Layer(Options):
     """Options of the loss."""
     loss_scale: float = 1.0
     """Weight of the loss in the objective."""
-    target: str | None = None
-    """A key of `extern_data`, or `layer:` and a layer's name."""
+    target: Annotated[str | None, BeforeValidator(_first)] = None
+    """A key of `extern_data`, or `layer:` and a layer's name. Of a list, the first counts."""
     size_target: str | None = None
     """A key of `extern_data` whose time dim the output takes."""
     initial_output: InitialValue = 0

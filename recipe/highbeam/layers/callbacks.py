@@ -108,6 +108,10 @@ class Evaluation:
         unfolded = unfold(result.outer_first().raw, like, self._cases, result.inner_dims, lengths)
         return unfolded.as_sparse(result.sparse_dim)
 
+    @property
+    def _declared(self) -> OutType:
+        return self.layer.out_type or OutType.model_construct()
+
     @functools.cached_property
     def _tensors(self) -> list[Tensor]:
         return [*self.sources, *(lengths for x in self.sources for lengths in x.lengths.values())]
@@ -124,7 +128,7 @@ class Evaluation:
     def _inner_dims(self) -> tuple[Dim, ...]:
         """The sources' dims, in the order that `out_type` declares if it has the same."""
         dims = common_dims([x.inner_dims for x in self._matched] or [()])
-        declared = self.layer.out_type or OutType()
+        declared = self._declared
         sizes = declared.shape or [dim.size for dim in declared.dims or () if dim != batch_dim]
         if Counter(sizes) != Counter(dim.size for dim in dims):
             return dims
@@ -133,7 +137,7 @@ class Evaluation:
         return tuple(self._by_size(sizes, dims))
 
     def _named(self, raw: tf.Tensor) -> Tensor:
-        declared = self.layer.out_type or OutType()
+        declared = self._declared
         has_batch = bool(self._cases) and declared.batch_dim_axis is not None and raw.shape.rank > 0
         dims = list(declared.dims or self._infer_dims(raw.shape[has_batch:], declared))
         if has_batch and batch_dim not in dims:

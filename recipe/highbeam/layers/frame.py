@@ -114,7 +114,7 @@ class Frame:
 
     def nested(self, **changes: Any) -> Frame:
         """A frame for the layers of a block."""
-        own = {"values": {}, "axes": dict(self.axes), "checks": {}, "invariants": dict(self.invariants)}
+        own: dict[str, Any] = {"values": {}, "axes": dict(self.axes), "checks": {}, "invariants": dict(self.invariants)}
         return replace(self, **(own | changes))
 
     def knows(self, dim: Dim) -> bool:

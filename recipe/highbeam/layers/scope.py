@@ -105,7 +105,7 @@ class Scope:
         return x.rearranged(x.raw, [new if known == dim else known for known in x.dims], {new: constant(dim.size)})
 
     def identify(self, x: Tensor, dim: Dim, same: Tensor) -> Tensor:
-        """Declare `dim` of `x` equal to the dim of the positions `same`. Lengths are compared when the data is there."""
+        """Declare `dim` of `x` equal to the dim of the positions `same`. Lengths are compared at run time."""
         (new,) = same.dims
         if new == dim:
             return x

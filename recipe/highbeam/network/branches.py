@@ -1,6 +1,6 @@
 """Control flow: the `cond` and `identity` layers."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -54,7 +54,7 @@ class Cond(Container):
         }
 
     def references(self, searching: bool) -> Iterator[Ref]:
-        yield from (self.condition, *self.extra_deps, *(Ref(f"./{branch}") for branch in _BRANCHES))
+        yield from map(Ref, (self.condition, *self.extra_deps, *(f"./{branch}" for branch in _BRANCHES)))
 
     def references_for(self, name: str) -> list[Ref]:
         return [Ref(f"./{branch}/{name}") for branch in _BRANCHES]
@@ -85,13 +85,13 @@ def _run_if(taken: Tensor, cond: Node, branch: str, outside: Frame) -> dict[str,
     needed = breadth_first(map(plan.graph.node_of, paths), plan.needs.__getitem__)
     valid = outside.valid & taken
 
-    def run() -> tuple[Frame, dict[Hashable, Tensor]]:
+    def run() -> tuple[Frame, dict[Any, Tensor]]:
         stepping = outside.stepping and Stepping({})
         frame = outside.nested(valid=valid, stepping=stepping, run=replace(outside.run, updates={}))
         evaluate_block(cond, frame, outside, [node for node in plan.members[cond] if node in needed])
         if (stepping and stepping.next) or frame.run.updates:
             raise HighbeamError(f"{branch!r} keeps state from one step to the next, which a branch cannot.")
-        values: dict[Hashable, Tensor] = {path: frame.values[path] for path in paths}
+        values: dict[Any, Tensor] = {path: frame.values[path] for path in paths}
         lengths = {(path, dim): n for path in paths for dim, n in frame.values[path].lengths.items()}
         return frame, {**values, **lengths, **{("check", message): x for message, x in frame.checks.items()}}
 

@@ -129,7 +129,7 @@ def _with_declared_dims(scope: Scope, x: Tensor) -> Tensor:
         and sorted(map(str, declared.shape)) != sorted(str(d.size) for d in x.inner_dims)
     ):
         raise HighbeamError(f"Option 'out_type' asks for the shape {declared.shape}, but the output is {x}.")
-    for option, dims in {"out_type": declared and declared.dims, "out_shape": layer.out_shape}.items():
+    for option, dims in {"out_type": declared.dims if declared else None, "out_shape": layer.out_shape}.items():
         if dims is None:
             continue
         wanted = [dim for dim in dims if dim != batch_dim]

@@ -44,7 +44,7 @@ class Input:
 
     def check(self, sequences: Sequence[Any], ids: Sequence[Any]) -> list[np.ndarray]:
         """The sequences as arrays of this input's dtype. One that does not fit is refused by its id."""
-        sizes = tuple(dim.size for dim in self.dims[bool(self.time_dim) :])
+        sizes = tuple(dim.size or 0 for dim in self.dims[bool(self.time_dim) :])
         arrays = [np.asarray(sequence) for sequence in sequences]
         for index, array in enumerate(arrays):
             if array.size == 0 and self.time_dim:

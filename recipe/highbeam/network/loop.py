@@ -54,7 +54,8 @@ class Loop(Container):
     unroll: bool = False
     """Has no effect."""
     direction: Literal[1] | None = None
-    cheating: Literal[False] | None = None
+    cheating: bool | str | None = None
+    """Has no effect here: that of the `choice` layer counts."""
 
     @classmethod
     def accepts(cls, options: Mapping[str, Any]) -> bool:
@@ -67,7 +68,11 @@ class Loop(Container):
         sources = self.inputs(searching=False)
         if key in (None, "source") and sources:
             outside = tuple(Ref(f"base:{name}") for name in sources)
-            shared = {"dropout": self.dropout, "dropout_noise_shape": self.dropout_noise_shape, "axis": self.axis}
+            shared: dict[str, Any] = {
+                "dropout": self.dropout,
+                "dropout_noise_shape": self.dropout_noise_shape,
+                "axis": self.axis,
+            }
             return StepsOf.model_construct(sources=outside, outlasts_loop="end" in self.unit, **shared)
         return StepsOf.model_construct(sources=(Ref("base:data" if key is None else f"base:data:{key}"),))
 
@@ -83,7 +88,7 @@ class Loop(Container):
 
     def references(self, searching: bool) -> Iterator[Ref]:
         yield from self.inputs(searching)
-        yield from self.extra_deps
+        yield from map(Ref, self.extra_deps)
         yield Ref("./output")
         if target := self._length_target(searching):
             yield target

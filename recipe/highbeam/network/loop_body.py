@@ -27,7 +27,7 @@ class Key(NamedTuple):
     """Names a value that is not a layer's output."""
 
     kind: str
-    of: Hashable = None
+    of: Any = None
 
 
 class LoopBody:
@@ -43,10 +43,10 @@ class LoopBody:
         self.choices = searching_choices(nodes, before)
 
         given = {path: before.values[path] for path in self.plan.given_to(nodes) if path in before.values}
-        self.inputs: dict[Hashable, Tensor] = {path: x for path, x in given.items() if self.loop in x.dims}
+        self.inputs: dict[Any, Tensor] = {path: x for path, x in given.items() if self.loop in x.dims}
         self.inputs[Key("valid")] = broadcast(before.valid, before.step)
         # Masked once here, so that products with them need not mask at each step.
-        self.constants: dict[Hashable, Tensor] = {
+        self.constants: dict[Any, Tensor] = {
             path: x.outer_first().masked() for path, x in given.items() if self.loop not in x.dims
         }
         self.constants |= {
@@ -77,21 +77,21 @@ class LoopBody:
         for node in nodes:
             store(node, frame, self._evaluate(node, frame))
 
-    def next_state(self, frame: Frame) -> dict[Hashable, Tensor]:
+    def next_state(self, frame: Frame) -> dict[Any, Tensor]:
         assert frame.stepping is not None
         state = {node.path: frame.values[source] for node, source in self.previous.items()} | frame.stepping.next
         return self.per_case(state, frame)
 
-    def records(self, frame: Frame) -> dict[Hashable, Tensor]:
+    def records(self, frame: Frame) -> dict[Any, Tensor]:
         """What the layers after the loop need of this step. Of a softmax, its argument is enough."""
-        values: dict[Hashable, Tensor] = {Key("check", message): failed for message, failed in frame.checks.items()}
+        values: dict[Any, Tensor] = {Key("check", message): failed for message, failed in frame.checks.items()}
         for path in self.recorded:
             activation = self.trial.values[path].activation
             x = frame.values[path]
             values[path] = x.activation[1] if activation and x.activation else x
         return self.per_case(values, frame)
 
-    def per_case(self, values: Values, frame: Frame) -> dict[Hashable, Tensor]:
+    def per_case(self, values: Values, frame: Frame) -> dict[Any, Tensor]:
         """Values with one entry per sequence and hypothesis, together with lengths that change from step to step."""
         changing = {
             Key("lengths", (key, dim)): lengths
@@ -105,7 +105,7 @@ class LoopBody:
             for key, x in {**values, **changing}.items()
         }
 
-    def with_lengths(self, values: Values, frame: Frame) -> dict[Hashable, Tensor]:
+    def with_lengths(self, values: Values, frame: Frame) -> dict[Any, Tensor]:
         """Undo `per_case` for values that have crossed the loop's boundary, and so hold lengths of another step."""
 
         def lengths(key: Hashable, dim: Dim) -> Tensor:
@@ -141,7 +141,7 @@ class LoopBody:
             return self.per_case({node: constant(0).as_sparse(labels)}, frame)[node]
         return evaluate(node, frame)
 
-    def _settle(self) -> tuple[Frame, dict[Hashable, Tensor]]:
+    def _settle(self) -> tuple[Frame, dict[Any, Tensor]]:
         """The frame of a trial step whose state has the dims of its next state, and the state before the first step."""
         index = constant(0)
         inputs = {key: step_of(x, self.loop, index.raw) for key, x in self.inputs.items()}
@@ -220,9 +220,9 @@ class LoopBody:
             f"If the dims above are not what you expect, declare those of {culprit!r} with 'n_out' or 'out_type'."
         )
 
-    def _initial_state(self, frame: Frame, like: Values) -> dict[Hashable, Tensor]:
+    def _initial_state(self, frame: Frame, like: Values) -> dict[Any, Tensor]:
         assert frame.stepping is not None
-        first: dict[Hashable, Tensor] = dict(frame.stepping.initial)
+        first: dict[Any, Tensor] = dict(frame.stepping.initial)
         for node in self.previous:
             assert isinstance(node.layer, Previous)
             with blaming(node.path, None):

@@ -55,13 +55,13 @@ class MaskedComputation(Container):
         return (Ref(self.masked_from),) if self._is_given(searching) else super().inputs(searching)
 
     def references(self, searching: bool) -> Iterator[Ref]:
-        yield from (*self.inputs(searching), *self.extra_deps, Ref("./unit"))
+        yield from (*self.inputs(searching), *map(Ref, self.extra_deps), Ref("./unit"))
         if isinstance(self.initial_output, Ref):
             yield self.initial_output
         if not self._is_given(searching):
             if self.mask is None:
                 raise HighbeamError("The option 'mask' is missing.")
-            yield self.mask
+            yield Ref(self.mask)
 
     def references_for(self, name: str) -> list[Ref]:
         return [Ref(f"./unit/{name}")]

@@ -19,6 +19,7 @@ from highbeam.network.objective import compute_losses, loss_nodes, loss_paths
 from highbeam.network.plan import Plan
 from highbeam.network.templates import Templates, collect_templates
 from highbeam.tensor import Tensor, constant, random
+from highbeam.tensor.tracing import ShapeGraph, call
 
 TASKS = ("train", "search", "forward")
 
@@ -92,10 +93,9 @@ class Network:
         key = task, tuple(layers)
         if key not in self._templates:
             plan = self.plan(task, layers)
-            # This graph is never run, so it skips the work by which a `tf.function` would prepare it.
-            with tf.__internal__.FuncGraph("templates").as_default():
+            with ShapeGraph().as_default():
                 streams = {name: _trial_stream(self.inputs[name].dims) for name in self.input_keys(plan)}
-                frame = self.run(plan, Batch(streams, _TRIAL_ROWS), lambda p: _placeholder(tf.float32, p.shape))
+                frame = self.run(plan, Batch(streams, _TRIAL_ROWS), lambda p: call(_placeholder, tf.float32, p.shape))
                 if task == "train" and not layers:
                     compute_losses(loss_nodes(self.graph, training=False), frame)
             self._templates[key] = collect_templates(task, frame.run)

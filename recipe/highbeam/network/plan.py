@@ -67,7 +67,7 @@ class Plan:
             dim = self.graph.inputs[node.target].labels
         else:
             target = frame.values.get(node.resolve(target_reference(node.target)))
-            dim = target and (target.sparse_dim or target.feature_dim)
+            dim = None if target is None else target.sparse_dim or target.feature_dim
         return dim + node.loss.extra_labels if dim and node.loss else dim
 
     def _visit(self, node: Node) -> list[Node]:

@@ -31,7 +31,7 @@ def padded(x: Tensor, frame: Frame) -> Padded:
 
 
 def unpadded(output: Padded, count: int) -> list[np.ndarray]:
-    values = np.asarray(output.values)
+    values: Any = np.asarray(output.values)
     lengths = [np.asarray(output.lengths[axis]) if axis in output.lengths else None for axis in range(1, values.ndim)]
     return [values[(row, *(slice(None if n is None else n[row]) for n in lengths), ...)] for row in range(count)]
 
@@ -64,7 +64,7 @@ class Report(NamedTuple):
 
     def raise_failures(self, ids: Sequence[Any]) -> None:
         for message, failed in sorted(self.failures.items()):
-            names = [repr(ids[row]) for row in np.flatnonzero(np.asarray(failed)[: len(ids)])]
+            names = [repr(ids[row]) for row in np.flatnonzero(np.asarray(failed)[: len(ids)]).tolist()]
             if names:
                 more = f" and {len(names) - _MOST_IDS_LISTED} more" if len(names) > _MOST_IDS_LISTED else ""
                 raise HighbeamError(f"{_unnumbered(message)} Sequences: {', '.join(names[:_MOST_IDS_LISTED])}{more}.")

@@ -9,6 +9,7 @@ import tensorflow as tf
 from highbeam.errors import HighbeamError, suggest
 from highbeam.tensor.core import Tensor
 from highbeam.tensor.reductions import softmax
+from highbeam.tensor.tracing import call
 
 _SMALLEST_PROBABILITY = 1e-20
 
@@ -88,7 +89,7 @@ def activate(name: str | None, x: Tensor) -> Tensor:
             raise HighbeamError(f"{name} needs a feature dim, but found {x}.")
         result = softmax(x, x.feature_dim, log=name == "log_softmax")
     else:
-        result = x.like((_TOTAL | _PARTIAL)[check_activation(name)](x.raw))
+        result = x.like(call((_TOTAL | _PARTIAL)[check_activation(name)], x.raw))
     return replace(result, activation=(name, x)) if name in _LOGARITHMS or name == "log_softmax" else result
 
 

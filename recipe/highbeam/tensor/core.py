@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from highbeam.dims import Dim, format_dims
 from highbeam.errors import HighbeamError
+from highbeam.tensor.tracing import call
 
 Number = bool | int | float
 
@@ -112,7 +113,7 @@ class Tensor:
     def transpose(self, dims: Sequence[Dim]) -> Tensor:
         if tuple(dims) == self.dims:
             return self
-        raw = tf.transpose(self.raw, [self.axis(dim) for dim in dims])
+        raw = call(tf.transpose, self.raw, [self.axis(dim) for dim in dims])
         return replace(self, raw=raw, dims=tuple(dims), product=None)
 
     def outer_first(self) -> Tensor:
@@ -137,7 +138,7 @@ class Tensor:
         raw = self.transpose([dim for dim in dims if dim in self.dims]).raw
         if len(dims) == len(self.dims):
             return raw
-        return tf.reshape(raw, [self.size(dim) if dim in self.dims else 1 for dim in dims])
+        return call(tf.reshape, raw, [self.size(dim) if dim in self.dims else 1 for dim in dims])
 
     def mask(self, dims: Iterable[Dim] | None = None) -> Tensor:
         """True where the given dims, by default all, are not padding."""
@@ -218,7 +219,7 @@ def constant(value: Any, dtype: tf.DType | str | None = None, dims: Sequence[Dim
 
 def positions(dim: Dim, size: int | None = None, lengths: Tensor | None = None) -> Tensor:
     """0, 1, 2, ... along `dim`. A dynamic dim needs its padded size and its lengths."""
-    raw = tf.range(dim.size if size is None else size)
+    raw = call(tf.range, dim.size if size is None else size)
     return Tensor(raw, (dim,), {} if lengths is None else {dim: lengths})
 
 
@@ -250,14 +251,14 @@ def elementwise(function: Callable[..., tf.Tensor], *operands: Operand) -> Tenso
     tensors = [x for x in operands if isinstance(x, Tensor)]
     dims = common_dims([x.dims for x in tensors])
     raws = [_operand(x, dims, tensors[-1].dtype) for x in operands]
-    return Tensor(function(*raws), dims, common_lengths(tensors))
+    return Tensor(call(function, *raws), dims, common_lengths(tensors))
 
 
 def _operand(x: Operand, dims: tuple[Dim, ...], dtype: tf.DType) -> tf.Tensor:
     if not isinstance(x, Tensor):
         if not dtype.is_floating and x != int(x):
             raise HighbeamError(f"Cannot combine the number {x} with {dtype.name} values. Cast them to float32 first.")
-        return tf.constant(bool(x) if dtype.is_bool else x if dtype.is_floating else int(x), dtype)
+        return call(tf.constant, bool(x) if dtype.is_bool else x if dtype.is_floating else int(x), dtype)
     # TensorFlow adds leading axes by itself, which keeps graphs small.
     return x.raw if x.dims == dims[len(dims) - len(x.dims) :] else x.aligned(dims)
 

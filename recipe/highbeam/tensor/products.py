@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from highbeam.dims import Dim
 from highbeam.tensor.core import Tensor, common_lengths
+from highbeam.tensor.tracing import call
 
 
 def dot(a: Tensor, b: Tensor, over: Dim | Sequence[Dim]) -> Tensor:
@@ -25,5 +26,5 @@ def dot(a: Tensor, b: Tensor, over: Dim | Sequence[Dim]) -> Tensor:
     elif a.product:
         raw = a.product(f"{right},{left}->{out}", b.raw)
     else:
-        raw = tf.einsum(f"{left},{right}->{out}", a.raw, b.raw)
+        raw = call(tf.einsum, f"{left},{right}->{out}", a.raw, b.raw)
     return Tensor(raw, dims, common_lengths([a, b]))

@@ -1,5 +1,6 @@
 """Reductions and softmax, which leave out padding. An empty sequence reduces to 0, or to the neutral truth value."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
@@ -9,6 +10,7 @@ import tensorflow as tf
 from highbeam.dims import Dim, format_dims
 from highbeam.errors import HighbeamError
 from highbeam.tensor.core import Tensor, maximum, where
+from highbeam.tensor.tracing import call
 
 Reduction = Literal["sum", "mean", "max", "min", "logsumexp", "any", "all", "argmax", "argmin"]
 
@@ -21,6 +23,8 @@ def reduce(x: Tensor, mode: Reduction, over: Dim | Sequence[Dim]) -> Tensor:
         return _apply(tf.reduce_all if mode == "all" else tf.reduce_any, x.masked(mode == "all", over), over)
     if mode == "mean":
         x = x if x.dtype.is_floating else x.cast(tf.float32)
+        if not any(dim in x.lengths for dim in over):
+            return _apply(tf.reduce_mean, x, over)
         return reduce(x, "sum", over) / maximum(_count(x, over), 1).cast(x.dtype)
 
     filled = x.masked(x.dtype.max if mode.endswith("min") else x.dtype.min, over)
@@ -44,24 +48,21 @@ def softmax(x: Tensor, over: Dim, *, allowed: Tensor | None = None, log: bool = 
     if over in x.lengths:
         allowed = x.mask([over]) if allowed is None else allowed & x.mask([over])
     if allowed is not None:
-        # Finite, so that a row with nothing allowed gives no NaN; halved, so that subtracting the maximum cannot overflow.
+        # Finite, so that a row with nothing allowed gives no NaN; halved, so that less the maximum it stays finite.
         x = where(allowed, x, x.dtype.min / 2)
     x = x.transpose([*x.without(over), over])
     if log:
         return x.like(tf.nn.log_softmax(x.raw))
-    result = x.like(tf.nn.softmax(x.raw))
+    result = x.like(call(tf.nn.softmax, x.raw))
     return result if allowed is None else replace(where(allowed, result, 0), zero_padded=frozenset([over]))
 
 
 def _apply(function: Callable[..., tf.Tensor], x: Tensor, over: Sequence[Dim]) -> Tensor:
-    return x.like(function(x.raw, [x.axis(dim) for dim in over]), x.without(*over))
+    return x.like(call(function, x.raw, [x.axis(dim) for dim in over]), x.without(*over))
 
 
 def _count(x: Tensor, over: Sequence[Dim]) -> Tensor:
     """How many places that are not padding each result is made of."""
     mask = x.mask(over).cast(tf.int32)
     count = _apply(tf.reduce_sum, mask, [dim for dim in over if dim in mask.dims])
-    for dim in over:
-        if dim not in mask.dims:
-            count = count * x.size(dim)
-    return count
+    return count * math.prod(x.size(dim) for dim in over if dim not in mask.dims)

@@ -16,8 +16,7 @@ import tensorflow as tf
 
 from highbeam.dims import Dim
 from highbeam.tensor.core import Tensor, broadcast, where
-
-current_graph = tf.compat.v1.get_default_graph
+from highbeam.tensor.tracing import current_graph
 
 Values = Mapping[Any, Tensor]
 Step = Callable[[Tensor, Values, Values, Values], tuple[Values, Values]]
@@ -118,7 +117,8 @@ class _Loop:
         self.products = products.seen
 
     def run(self) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
-        _, final, stacked = self._forward(*self._arguments(), remember=False)
+        initial, sequences, fixed = self._arguments()
+        _, final, stacked = self._forward(initial, sequences, fixed, remember=False)
         return final, stacked
 
     def run_differentiable(self) -> tuple[list[tf.Tensor], list[tf.Tensor]]:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from highbeam.dims import Dim, format_dims
 from highbeam.errors import HighbeamError
 from highbeam.tensor.core import Number, Tensor, broadcast, common_dims, common_lengths
+from highbeam.tensor.tracing import call
 
 
 def concat(parts: Sequence[tuple[Tensor, Dim]], out: Dim) -> Tensor:
@@ -25,7 +26,7 @@ def split_dim(x: Tensor, dim: Dim, into: Sequence[Dim], lengths: Mapping[Dim, Te
     sizes = [part.size or shape[axis] // fixed for part in into]
     if math.prod(sizes) != shape[axis]:
         raise HighbeamError(f"Cannot split {dim} into {format_dims(list(into))}: the sizes do not agree.")
-    raw = tf.reshape(x.raw, shape[:axis] + sizes + shape[axis + 1 :])
+    raw = call(tf.reshape, x.raw, shape[:axis] + sizes + shape[axis + 1 :])
     return x.rearranged(raw, (*x.dims[:axis], *into, *x.dims[axis + 1 :]), lengths)
 
 
@@ -37,7 +38,7 @@ def merge_dims(
     front = [dim for dim in x.dims[:place] if dim not in dims]
     back = [dim for dim in x.dims[place:] if dim not in dims]
     shape = [*map(x.size, front), math.prod(map(x.size, dims)), *map(x.size, back)]
-    raw = tf.reshape(x.transpose([*front, *dims, *back]).raw, shape)
+    raw = call(tf.reshape, x.transpose([*front, *dims, *back]).raw, shape)
     return x.rearranged(raw, (*front, out, *back), None if lengths is None else {out: lengths})
 
 

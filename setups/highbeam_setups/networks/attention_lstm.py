@@ -18,6 +18,7 @@ class AttentionLstm:
     dropout: float = 0.0
     label_smoothing: float = 0.1
     ctc_scale: float = 0.3
+    ctc_upsampling: int = 1
     max_seq_len: str = "max_len_from('base:encoder') + 1"
 
     def network(self) -> Layers:
@@ -26,7 +27,7 @@ class AttentionLstm:
             **self.encoder.layers(),
             "keys": linear("encoder", self.attention),
             "output": loop,
-            **ctc_head(self.ctc_scale),
+            **ctc_head(self.ctc_scale, self.ctc_upsampling),
         }
 
     def _step(self) -> Layers:

@@ -5,6 +5,8 @@ from typing import Any, Protocol
 Layer = dict[str, Any]
 Layers = dict[str, Layer]
 
+_CTC_FRAME_SIZE = 48
+
 
 class Encoder(Protocol):
     def layers(self) -> Layers:
@@ -28,10 +30,19 @@ def label_softmax(source: str, label_smoothing: float, **options: Any) -> Layer:
     return {"class": "softmax", "from": source, **loss, **options}
 
 
-def ctc_head(scale: float = 1.0) -> Layers:
-    """A CTC loss on the encoder, unless `scale` is 0."""
-    layer = {"class": "softmax", "from": "encoder", "target": "classes", "loss": "ctc", "loss_scale": scale}
-    return {"ctc": layer} if scale else {}
+def ctc_head(scale: float = 1.0, upsampling: int = 1) -> Layers:
+    """A CTC loss on the encoder, unless `scale` is 0. With `upsampling`, each frame may emit that many labels."""
+    head = {"class": "softmax", "from": "encoder", "target": "classes", "loss": "ctc", "loss_scale": scale}
+    if not scale:
+        return {}
+    if upsampling == 1:
+        return {"ctc": head}
+    return {
+        "ctc_in": linear("encoder", upsampling * _CTC_FRAME_SIZE),
+        "ctc_parts": {"class": "split_dims", "from": "ctc_in", "axis": "F", "dims": (upsampling, -1)},
+        "ctc_frames": {"class": "merge_dims", "from": "ctc_parts", "axes": ("T", "static:0")},
+        "ctc": {**head, "from": "ctc_frames"},
+    }
 
 
 def dropout(rate: float) -> Layer:

@@ -1,0 +1,33 @@
+"""Tracing for shapes alone. Adding an operation to a graph is slow, and deep networks repeat the same few."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import tensorflow as tf
+
+current_graph = tf.compat.v1.get_default_graph
+
+
+class ShapeGraph(tf.__internal__.FuncGraph):
+    """A graph that is never run, so that any result of the right shape and dtype will do."""
+
+    def __init__(self) -> None:
+        super().__init__("shapes")
+        self.results: dict[Hashable, Any] = {}
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`. In a `ShapeGraph`, the result of an earlier call on the same shapes."""
+    graph = current_graph()
+    if not isinstance(graph, ShapeGraph):
+        return function(*arguments)
+    key = (function, *map(_signature, arguments))
+    if key not in graph.results:
+        graph.results[key] = function(*arguments)
+    return graph.results[key]
+
+
+def _signature(argument: Any) -> Hashable:
+    if isinstance(argument, tf.Tensor):
+        return argument.dtype, tuple(argument.shape)
+    return tuple(argument) if isinstance(argument, list) else argument
