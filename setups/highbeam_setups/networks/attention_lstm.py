@@ -1,6 +1,6 @@
 """An LSTM decoder with additive attention."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from highbeam_setups.networks.blstm import Blstm
 from highbeam_setups.networks.parts import Encoder, Layers, ctc_head, dropout, label_choice, label_softmax, linear
@@ -8,7 +8,7 @@ from highbeam_setups.networks.parts import Encoder, Layers, ctc_head, dropout, l
 
 @dataclass(frozen=True)
 class AttentionLstm:
-    encoder: Encoder = Blstm()
+    encoder: Encoder = field(default_factory=Blstm)
     embedding: int = 64
     size: int = 256
     attention: int = 128
