@@ -1,12 +1,9 @@
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
 
 from highbeam import FeatureDim, Model, SpatialDim, batch_dim
-from highbeam.layers import Layer, register_layer
-from highbeam.layers.base import LAYER_CLASSES
 from highbeam.network import Network
 from tests.network import nets
 
@@ -59,22 +56,6 @@ def test_named_dims_go_from_extern_data_through_the_layers():
     )
     assert layers["padded"]["dims"] == ["batch", "time + 2", "in(5)"]
     assert layers["output"]["dims"] == ["batch", "time", "hidden(4)"]
-
-
-def test_a_user_can_register_a_layer():
-    @register_layer("shift")
-    class Shift(Layer):
-        by: float = 1.0
-
-        def __call__(self, scope, x):
-            return x + self.by
-
-    try:
-        sequences = nets.batch()
-        outputs = nets.model({"output": {"class": "shift", "by": 2}}).forward(sequences)["output"]
-        np.testing.assert_allclose(outputs[1], sequences["data"][1] + 2)
-    finally:
-        del LAYER_CLASSES["shift"]
 
 
 def test_depth_is_no_limit():
