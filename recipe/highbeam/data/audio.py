@@ -138,6 +138,9 @@ def _segment(utterance: Utterance, recording: soundfile.SoundFile) -> tuple[int,
     if not (0 <= start < min(end, duration) and end <= duration + _END_TOLERANCE):
         raise HighbeamError(f"the segment from {start:g} s to {end:g} s is not within its {duration:g} s")
     if end - start > MAX_SECONDS:
-        raise HighbeamError(f"{end - start:.0f} s is above the limit of {MAX_SECONDS} s. Cut it into segments")
+        raise HighbeamError(
+            f"{end - start:.0f} s is above the limit of {MAX_SECONDS} s. Cut it into segments, or, "
+            "if its header is wrong because it was written to a pipe, encode it again"
+        )
     first = round(start * rate)
     return first, min(round(end * rate), recording.frames) - first
