@@ -69,7 +69,7 @@ def test_weights_scores_and_curves_equal_gradient_descent_in_numpy(tmp_path, cap
     events = [Event.FromString(record) for record in tf.data.TFRecordDataset(str(file)).as_numpy_iterator()]
     curve = {e.step: value.simple_value for e in events for value in e.summary.value if value.tag == "learning_rate"}
     assert curve == pytest.approx(dict(enumerate(rates)))
-    assert "8 steps and 2 compilations" in caplog.text
+    assert "8 steps and 1 compilations" in caplog.text
 
 
 def test_a_signal_saves_within_the_epoch_and_the_run_ends_as_if_unbroken(tmp_path, monkeypatch):
@@ -127,7 +127,7 @@ def test_retention_and_starting_again(tmp_path, caplog):
 
 def poisoned(tmp_path):
     items = toy.sequences()
-    items[14][1]["data"][0, 0] = np.nan
+    items[14][1]["data"][0, :2] = np.inf, -np.inf
     return items, {"batching": "default", "train": toy.dataset(tmp_path / "poisoned.hdf", items)}
 
 

@@ -45,6 +45,10 @@ def config(folder, code="", **settings):
 def everything_with_state(folder):
     """Settings under which a resumed run differs unless all of its state is restored."""
     return {
+        "network": {
+            "normed": {"class": "batch_norm", "from": "data"},
+            "output": OUTPUT | {"from": "normed", "dropout": 0.3},
+        },
         "train": dataset(folder / "all.hdf", sequences(48)) | {"partition_epoch": 2},
         "dev": dataset(folder / "dev.hdf", sequences(7, seed=1)),
         "accum_grad_multiple_step": 3,

@@ -13,7 +13,7 @@ from highbeam.returnn.datasets import open_returnn_dataset
 from highbeam.training.examples import Check, Examples, check_order
 from highbeam.training.options import TrainOptions
 
-_COMPILE_SECONDS = {"train": 10.0, "score": 4.0}
+_COMPILE_SECONDS = {"train": 12.0, "score": 4.0}
 _USES_OF_A_PARAMETER = {"train": 3, "score": 1}  # a gradient costs twice as much as the forward pass
 
 
@@ -61,11 +61,17 @@ class Feed:
             raise HighbeamError("batch_size limits no key with a time axis that the network reads. Set max_seqs.")
         limits = BatchLimits(options.max_seqs, options.batch_size)
         self._buckets = choose_shapes(examples.lengths, len(examples), limits, costs)
+        frames = [values.sum() for values in examples.lengths.values()] or [len(examples)]
+        self.estimated_seconds = frame_seconds * float(np.mean(frames))
 
     def plan(self, epoch: int) -> list[PlannedBatch]:
         if not self._training:
             return self._buckets.batches(np.arange(len(self._examples)))
         return self._buckets.batches(self._examples.order(self._order, self._seed, epoch, self._partition_epoch))
+
+    def one_batch_of_each_shape(self) -> list[PlannedBatch]:
+        _, firsts = np.unique(self._buckets.assignment, return_index=True)
+        return self._buckets.batches(firsts)
 
     def load(self, plan: Sequence[PlannedBatch]) -> Iterator[tuple[Batch, list[str]]]:
         return prefetch(lambda planned: self._examples.load(planned, self._check), plan)

@@ -2,7 +2,9 @@
 
 import logging
 import math
+import time
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 from highbeam.batch import Batch
 from highbeam.config import Config
 from highbeam.errors import HighbeamError, suggest
+from highbeam.progress import progress_bar
 from highbeam.training.feed import Consumer, Feed
 from highbeam.training.growth import Parameter, carry_over
 from highbeam.training.options import TrainOptions
@@ -22,6 +25,8 @@ from highbeam.training.update import Updater
 log = logging.getLogger(__name__)
 
 _MOST_NAMES_LISTED = 10
+_MOST_COMPILERS = 4  # each needs memory
+_SCORING_WORTH_COMPILING = 15.0  # seconds in all: a plain graph starts some 4 s sooner and runs a quarter slower
 
 
 class Learner:
@@ -39,7 +44,6 @@ class Learner:
         undecayed = set().union(*matching(options.optimizer.exclude_from_weight_decay, trained).values())
         self._updater = Updater(trained, options, undecayed)
         self._train = Program(TrainStep(model, self._updater, frozen, options.gradient_nan_inf_filter).__call__)
-        self._score = Program(partial(score_step, model))
         log.info("Training %s of %s weights.", f"{self._size(trained):,}", f"{self._size(self._shapes):,}")
 
         consumer = Consumer(
@@ -49,18 +53,38 @@ class Learner:
         self.scored_feeds = {
             name: self._feed(name, spec, consumer, training=False) for name, spec in options.evaluated.items()
         }
+        scoring_seconds = sum(feed.estimated_seconds for feed in self.scored_feeds.values())
+        self._score = Program(partial(score_step, model), compiled=scoring_seconds > _SCORING_WORTH_COMPILING)
+
+    def compile(self) -> None:
+        """Compile the train step for all shapes at once. A single compilation keeps few cores busy."""
+        start = time.monotonic()
+        samples = self.train_feed.one_batch_of_each_shape()
+        with (
+            ThreadPoolExecutor(_MOST_COMPILERS, "compile") as pool,
+            progress_bar("compiling", len(samples), "shape") as bar,
+        ):
+            # Tracing stays in this thread: a model is not made for several at a time.
+            runs = [
+                pool.submit(self._train.bound(batch, np.int32(0), np.float32(0), np.False_))
+                for batch, _ in self.train_feed.load(samples)
+            ]
+            for run in runs:
+                run.result()
+                bar.update()
+        log.info("Compiled the train step for each shape in %.1f s.", time.monotonic() - start)
 
     @property
     def compilations(self) -> int:
         return self._train.compilations + self._score.compilations
 
     def train_on(self, batch: Batch, ids: Sequence[str], step: int, learning_rate: float) -> StepResult:
-        result = self._train(batch, np.int32(step), np.float32(learning_rate))
+        result = self._train.bound(batch, np.int32(step), np.float32(learning_rate), np.True_)()
         self.model.inspect(result.report, ids)
         return result
 
     def score(self, batch: Batch, ids: Sequence[str], step: int) -> StepResult:
-        result = self._score(batch, np.int32(step))
+        result = self._score.bound(batch, np.int32(step))()
         self.model.inspect(result.report, ids)
         return result
 

@@ -1,18 +1,16 @@
 """The train step and the scoring step, each one XLA program for each batch shape."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from highbeam.batch import Batch
 from highbeam.errors import HighbeamError
+from highbeam.model import Model
+from highbeam.network import LossResult
 from highbeam.training.update import Gradients, Updater, assign_if
-
-if TYPE_CHECKING:
-    from highbeam.model import Model
 
 
 class StepResult(NamedTuple):
@@ -24,24 +22,28 @@ class StepResult(NamedTuple):
 
 
 class Program:
-    """A function of a batch and some scalars, compiled when it first meets a shape."""
+    """A function of a batch and some scalars, traced once for each shape. XLA compiles it at its first run."""
 
-    def __init__(self, function: Callable[..., StepResult]) -> None:
-        self._function = tf.function(function, jit_compile=True, autograph=False)
+    def __init__(self, function: Callable[..., StepResult], compiled: bool = True) -> None:
+        self._function = tf.function(function, jit_compile=compiled, autograph=False)
+        self._compiled = compiled
         self._by_shape: dict[tuple[Any, ...], Callable[..., StepResult]] = {}
 
     @property
     def compilations(self) -> int:
-        return len(self._by_shape)
+        return len(self._by_shape) if self._compiled else 0
 
-    def __call__(self, batch: Batch, *scalars: Any) -> StepResult:
+    def bound(self, batch: Batch, *scalars: Any) -> Callable[[], StepResult]:
+        """One run, ready to be made from any thread."""
         shape = tuple(stream.values.shape for stream in batch.streams.values())
-        arguments = tf.nest.map_structure(
-            lambda array: None if array is None else tf.constant(array), (batch, *scalars)
-        )
+        arguments = tf.nest.map_structure(_tensor, (batch, *scalars))
         if shape not in self._by_shape:
             self._by_shape[shape] = self._function.get_concrete_function(*arguments)
-        return self._by_shape[shape](*arguments)
+        return partial(self._by_shape[shape], *arguments)
+
+
+def _tensor(array: Any) -> tf.Tensor | None:
+    return None if array is None else tf.constant(array)
 
 
 class TrainStep:
@@ -53,11 +55,13 @@ class TrainStep:
         self._frozen = frozen
         self._filter_nan_inf = filter_nan_inf
 
-    def __call__(self, batch: Batch, step: tf.Tensor, learning_rate: tf.Tensor) -> StepResult:
+    def __call__(self, batch: Batch, step: tf.Tensor, learning_rate: tf.Tensor, learn: tf.Tensor) -> StepResult:
+        """Unless `learn`, nothing changes: such a run only makes XLA compile."""
         loss, gradients = self.gradients(batch, step)
-        return _result(loss, self.apply(gradients, loss.updates, loss.objective, step, learning_rate))
+        allowed = learn & tf.math.is_finite(loss.objective)
+        return _result(loss, self.apply(gradients, loss.updates, allowed, step, learning_rate))
 
-    def gradients(self, batch: Batch, step: tf.Tensor) -> tuple[Any, Gradients]:
+    def gradients(self, batch: Batch, step: tf.Tensor) -> tuple[LossResult, Gradients]:
         """The model's `LossResult`, and the gradient of each trained parameter that the objective depends on."""
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(list(self._updater.parameters.values()))
@@ -74,13 +78,13 @@ class TrainStep:
         self,
         gradients: Gradients,
         statistics: dict[str, tf.Tensor],
-        objective: tf.Tensor,
+        allowed: tf.Tensor,
         step: tf.Tensor,
         learning_rate: tf.Tensor,
     ) -> tf.Tensor:
-        """Update parameters and statistics if all is finite. Returns `StepResult.gradient_squares`."""
+        """Update parameters and statistics, if `allowed` and finite. Returns `StepResult.gradient_squares`."""
         squares = tf.stack([tf.reduce_sum(tf.square(gradients.get(path, 0.0))) for path in self._updater.parameters])
-        good = tf.math.is_finite(objective) & tf.reduce_all(tf.math.is_finite(squares))
+        good = allowed & tf.reduce_all(tf.math.is_finite(squares))
         self._updater.apply(gradients, learning_rate, step, good)
         for path, value in statistics.items():
             if path not in self._frozen:
@@ -92,6 +96,6 @@ def score_step(model: Model, batch: Batch, step: tf.Tensor) -> StepResult:
     return _result(model.loss_program(batch, step, training=False), tf.zeros([0]))
 
 
-def _result(loss: Any, gradient_squares: tf.Tensor) -> StepResult:
+def _result(loss: LossResult, gradient_squares: tf.Tensor) -> StepResult:
     totals = {name: tf.stack([tf.cast(part, tf.float32) for part in pair]) for name, pair in loss.totals.items()}
     return StepResult(loss.objective, loss.per_sequence, totals, loss.report, gradient_squares)

@@ -123,6 +123,8 @@ class Trainer:
                     log.info("Epoch %d starts a new stage.", epoch)
                     earlier_compilations += learner.compilations
                     learner = self._grown(learner, epoch)
+                if not learner.compilations:
+                    learner.compile()
                 state = self._run_epoch(state, learner, events)
                 record = state.history[-1]
                 log.info(
