@@ -9,8 +9,8 @@ from highbeam_sis.api import Job, Task, tk
 class MakeModelJob(Job):
     """Put a config, a checkpoint's weights, the target vocabulary and the front end into one movable directory.
 
-    `front_end` is the audio settings or the source vocabulary. `epoch` is needed only for a checkpoint from while the
-    network was still growing.
+    `front_end` is the audio settings or the source vocabulary; a language model has none. `epoch` is needed only for
+    a checkpoint from while the network was still growing.
     """
 
     def __init__(
@@ -18,7 +18,7 @@ class MakeModelJob(Job):
         config: tk.Path,
         checkpoint: tk.Path,
         target_vocabulary: tk.Path,
-        front_end: tk.Path,
+        front_end: tk.Path | None,
         epoch: int | tk.Variable | None = None,
     ) -> None:
         self.config = config
@@ -44,6 +44,6 @@ class MakeModelJob(Job):
             config=self.config.get_path(),
             weights=read_weights(self.checkpoint.get_path()),
             target_vocabulary=self.target_vocabulary.get_path(),
-            front_end=self.front_end.get_path(),
+            front_end=None if self.front_end is None else self.front_end.get_path(),
             epoch=self.epoch.get() if isinstance(self.epoch, tk.Variable) else self.epoch,
         )

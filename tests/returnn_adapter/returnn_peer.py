@@ -67,8 +67,8 @@ def run(path):
         for result in results:
             result["objective"] = float(session.run(objective, feed(network, result["data"])))
     with built(path, "search") as (config, network, session):
+        best = network.construct_layer(config.typed_value("network"), config.typed_value("search_output_layer")).output
         network.load_params_from_file(checkpoint, session)
-        best = network.get_layer(config.value("search_output_layer", "output")).output
         fetches = best.get_placeholder_as_batch_major(), best.get_sequence_lengths()
         for result in results:
             (labels,), (length,) = session.run(fetches, feed(network, result["data"]))
@@ -80,6 +80,7 @@ def run(path):
 if __name__ == "__main__":
     returnn.__old_mod_loader__.setup()
     log.initialize(verbosity=[2])
+    tf.get_logger().disabled = True
     BehaviorVersion.set(0)
     for path in sys.argv[1:]:
         os.chdir(os.path.dirname(path))

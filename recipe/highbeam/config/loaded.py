@@ -72,7 +72,7 @@ class Config(Mapping[str, Any]):
 
         task = task or self["task"]
         with blaming(self.path):
-            return Network(**self._network_arguments(epoch, task)).templates(task)
+            return Network(**self.network_arguments(epoch, task)).templates(task)
 
     def make_model(self, epoch: int | None = None, task: str | None = None, compiled: bool = True) -> Model:
         """A model with fresh weights. `task` defaults to the one that the file was loaded for."""
@@ -81,7 +81,7 @@ class Config(Mapping[str, Any]):
         task = task or self["task"]
         with blaming(self.path):
             return Model(
-                **self._network_arguments(epoch, task),
+                **self.network_arguments(epoch, task),
                 seed=self.get("random_seed", 1),
                 task=task,
                 compiled=compiled,
@@ -89,7 +89,8 @@ class Config(Mapping[str, Any]):
                 debug_print_layer_output_shape=self.get("debug_print_layer_output_shape", False),
             )
 
-    def _network_arguments(self, epoch: int | None, task: str) -> dict[str, Any]:
+    def network_arguments(self, epoch: int | None, task: str) -> dict[str, Any]:
+        """What `Network` and `Model` are made from. A RETURNN config's layers are translated into ours."""
         network = self.network(epoch)
         return {
             "network": Translation(self._returnn, task).network(network) if self._returnn else network,

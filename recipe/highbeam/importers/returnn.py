@@ -28,7 +28,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_DECODING_SETTINGS = ("behavior_version", "tensorflow_api", "default_input", "target", "search_output_layer")
+_DECODING_SETTINGS = (
+    "behavior_version",
+    "tensorflow_api",
+    "default_input",
+    "target",
+    "search_output_layer",
+    "search_options",
+)
 _SETTINGS_THAT_MUST_BE_OFF = ("window", "context_window", "rec_use_global_rec_step_offset")
 _DATASETS = ("search_data", "dev", "eval", "train")
 

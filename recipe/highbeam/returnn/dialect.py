@@ -61,6 +61,7 @@ def _names(config: ConfigObject) -> Names:
         "FeatureDim": dims.feature,
         "SpatialDim": dims.spatial,
         "batch_dim": batch_dim,
+        "single_step_dim": "step",
         "WrapEpochValue": WrapEpochValue,
         "get_global_config": lambda **_: config,
         "v1": fixed_view(1),

@@ -6,15 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from highbeam.errors import HighbeamError
+from highbeam.returnn.behavior import with_old_defaults
 from highbeam.returnn.config_object import ConfigObject
 
 NetworkDict = dict[str, Any]
 
-# For each layer class: the behavior version that changed some defaults, and what they were before it.
-_OLD_DEFAULTS: dict[str, tuple[int, dict[str, Any]]] = {
-    "merge_dims": (6, {"keep_order": False}),
-    "conv": (10, {"with_bias": False}),
-}
 # With None or False these say nothing, and configs spell them out so.
 _OFF_WHEN_EMPTY = ("batch_norm", "initial_output", "custom_score_combine", "explicit_search_sources", "debug")
 _HOLDING_LAYERS = ("unit", "subnetwork", "true_layer", "false_layer")
@@ -49,24 +45,21 @@ class Translation:
     def _layer(self, given: Any, named_outside: frozenset[str]) -> Any:
         if not _is_layer(given):
             return given
-        changed_in, old_defaults = _OLD_DEFAULTS.get(given["class"], (0, {}))
-        layer = {**old_defaults, **given} if self._version < changed_in else dict(given)
+        layer = with_old_defaults(given, self.config.typed_value("behavior_version") or 0)
         for option in _OFF_WHEN_EMPTY:
             if layer.get(option) is None or (layer[option] is False and option != "initial_output"):
                 layer.pop(option, None)
         for option in _HOLDING_LAYERS:
             if isinstance(inner := layer.get(option), Mapping):
                 layer[option] = (self._layer if _is_layer(inner) else self.network)(inner, named_outside)
+        if layer["class"] == "rec" and isinstance(layer.get("unit"), Mapping):
+            layer["unit"] = {name: _in_a_loop(inner) for name, inner in layer["unit"].items()}
         if layer.get("eval"):
             out_type = layer.pop("out_type") if callable(layer.get("out_type")) else None
             layer["eval"] = ReturnnCallback(layer["eval"], out_type, self.config)
         if self.task != "train" and layer.get("loss"):
             self._drop_unknown_loss(layer)
         return layer
-
-    @property
-    def _version(self) -> int:
-        return self.config.typed_value("behavior_version") or 0
 
     def _drop_unknown_loss(self, layer: dict[str, Any]) -> None:
         """A model that was trained with a loss that we lack can still decode."""
@@ -108,6 +101,11 @@ class Translation:
 
 def _is_layer(value: Any) -> bool:
     return isinstance(value, Mapping) and isinstance(value.get("class"), str)
+
+
+def _in_a_loop(layer: Any) -> Any:
+    encodes_the_step = _is_layer(layer) and layer["class"] == "positional_encoding" and layer.get("from") is None
+    return {**layer, "from": ":i"} if encodes_the_step else layer
 
 
 def _is_valid(layer: Any) -> bool:
