@@ -1,5 +1,7 @@
 """Convolution and pooling. Each sequence is padded by its own length, as if it were alone."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -44,6 +46,12 @@ class Window:
 
     def count(self, length: Tensor | int) -> Tensor | int:
         return (length + (self.stride - 1 - self.lost)) // self.stride
+
+    def tap(self, padded: tf.Tensor, axis: int, index: int) -> tf.Tensor:
+        """What the filter's entry `index` meets at each output position."""
+        start = index * self.dilation
+        stop = start + padded.shape[axis] - self.span + 1
+        return padded[(slice(None),) * axis + (slice(start, stop, self.stride),)]
 
     def pad(self, x: Tensor, padded_dim: Dim, value: Number) -> Tensor:
         """`x` along `padded_dim` in place of `dim`, so that filtering it without padding gives the result."""
@@ -146,7 +154,25 @@ class Conv(WindowLayer):
 
 def _convolve(x: tf.Tensor, filters: tf.Tensor, windows: Sequence[Window]) -> tf.Tensor:
     strides, dilations = [window.stride for window in windows], [window.dilation for window in windows]
-    return getattr(tf.nn, f"conv{len(windows)}d")(x, filters, [1, *strides, 1], "VALID", dilations=[1, *dilations, 1])
+    groups = x.shape[-1] // filters.shape[-2]
+    if groups == 1 and max(dilations) == 1:
+        return tf.nn.convolution(x, filters, strides, "VALID")
+    # On CPUs, TensorFlow has no gradient for the other kinds, and XLA runs them slowly. So sum over the filter's taps.
+    total = 0
+    for tap in itertools.product(*(range(window.size) for window in windows)):
+        part = x
+        for axis, (index, window) in enumerate(zip(tap, windows, strict=True), start=1):
+            part = window.tap(part, axis, index)
+        total += _grouped_product(part, filters[tap], groups)
+    return total
+
+
+def _grouped_product(x: tf.Tensor, weights: tf.Tensor, groups: int) -> tf.Tensor:
+    if weights.shape == (1, groups):
+        return x * weights[0]
+    cases, inputs = x.shape[:-1], weights.shape[0]
+    y = tf.einsum("ngi,igo->ngo", tf.reshape(x, [-1, groups, inputs]), tf.reshape(weights, [inputs, groups, -1]))
+    return tf.reshape(y, [*cases, -1])
 
 
 @register_layer("pool")
@@ -182,12 +208,5 @@ class Pool(WindowLayer):
 
 def _pool_axis(x: tf.Tensor, axis: int, window: Window, mode: str) -> tf.Tensor:
     """Combine shifted slices, which XLA fuses. Its pooling operation has a slow gradient on CPUs."""
-    last = x.shape[axis] - window.span
-    taps = [
-        x[(slice(None),) * axis + (slice(start, start + last + 1, window.stride),)]
-        for start in range(0, window.span, window.dilation)
-    ]
-    result = taps[0]
-    for tap in taps[1:]:
-        result = tf.maximum(result, tap) if mode == "max" else result + tap
-    return result
+    taps = (window.tap(x, axis, index) for index in range(window.size))
+    return functools.reduce(tf.maximum if mode == "max" else tf.add, taps)

@@ -78,8 +78,8 @@ class ScatterNd(FiniteLayer):
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:
         index, onto = index_from(scope, self.position), self._new_axis(scope)
         dim = find_axis(index, self.position_axis)
-        only_features = len(x.inner_dims) > len(index.inner_dims)
-        x = broadcast(pair(scope, x, index, skip=[x.feature_dim] * only_features), index.positions(dim))
+        has_features = len(x.inner_dims) > len(index.inner_dims) or dim.size == 1
+        x = broadcast(pair(scope, x, index, skip=[x.feature_dim] if has_features else []), index.positions(dim))
         source = scope.new_dim(dim.size, "source", "spatial")
         hits = index.rename({dim: source}).equals(onto).cast(x.dtype)
         y = dot(hits, x.rename({dim: source}), source)
