@@ -1,36 +1,121 @@
 """Searching a dataset with a model directory."""
 
-from collections.abc import Sequence
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
+from tqdm import tqdm
 
 from highbeam.data.batching import BatchLimits
 from highbeam.data.dataset import Dataset
-from highbeam.decoding.batches import Batches
-from highbeam.decoding.options import Search
-from highbeam.decoding.transcripts import Candidate, Transcript
+from highbeam.decoding.batches import LIMITS, Batches, Loaded
+from highbeam.decoding.models import compile_program
+from highbeam.decoding.options import PLOTTED, Search
+from highbeam.decoding.program import Found, SearchProgram
+from highbeam.decoding.transcripts import Candidate, Transcript, Word
+from highbeam.decoding.word_times import frame_seconds, timed_words
+from highbeam.errors import HighbeamError
 from highbeam.files import StrPath
 from highbeam.model_directory import ModelDirectory
-from highbeam.network import SearchSettings
-from highbeam.search import hypotheses
+from highbeam.progress import progress_bar
+from highbeam.reports.attention import Attention
+from highbeam.search import Alignment, Hypothesis, hypotheses
+
+log = logging.getLogger(__name__)
+
+_MOST_IDS_LISTED = 5
+
+
+class Searched(NamedTuple):
+    transcripts: list[Transcript]  # in the order asked for
+    attention: list[Attention]  # of the first few, if the search keeps it
 
 
 class Searcher:
-    def __init__(self, model: StrPath, search: Search) -> None:
-        self.directory, self.options = ModelDirectory(model), search
-        self.model = self.directory.load_model()
-        settings = SearchSettings({k: v for k, v in search.library_options().items() if k != "keep_attention"})
-        self._program = tf.function(
-            lambda batch: self.model.search_program(batch, settings), jit_compile=True, autograph=False
-        )
+    """A model directory with the options of a search.
 
-    def search(self, dataset: Dataset, limits: BatchLimits, chosen: Sequence[int] | None = None) -> list[Transcript]:
-        keys, vocabulary = self.model.input_keys("search"), self.directory.target_vocabulary
-        batches = Batches(self.model, dataset, keys, limits, uses=self.options.beam_size or 1, chosen=chosen)
-        found = {}
-        for batch, ids, positions in batches.load("search"):
-            result, report = self._program(batch)
-            self.model.inspect(report, ids)
-            for position, name, best in zip(positions, ids, hypotheses(result, ids=ids), strict=True):
-                found[position] = Transcript(name, [Candidate(vocabulary.decode(h.labels), *h) for h in best])
-        return [found[position] for position in range(len(batches))]
+    With `compiled=False` it starts sooner and runs slower. `quiet` leaves the layers' templates out of the log.
+    """
+
+    def __init__(self, model: StrPath, search: Search, *, compiled: bool = True, quiet: bool = False) -> None:
+        self.directory = ModelDirectory(model)
+        self._program = SearchProgram(self.directory, search, quiet)
+        self.options = self._program.search
+        self.run = compile_program(self._program.run, compiled)
+        if self.options.word_times:
+            self._frame_seconds = self.options.frame_seconds or frame_seconds(self.directory.front_end)
+            if self.directory.target_vocabulary is None:
+                raise HighbeamError(f"{model}: the option word_times needs a vocabulary, but the model has none.")
+
+    def search(self, dataset: Dataset, limits: BatchLimits = LIMITS, chosen: Sequence[int] | None = None) -> Searched:
+        """Search the `chosen` sequences, by default all."""
+        for name in self.options.grid():
+            raise HighbeamError(f"The search option {name} lists candidates. Tune it first, or give one number.")
+        batches = Batches(dataset, self._program.inputs, limits, self._program.work, chosen)
+        with progress_bar("search", len(batches)) as bar:
+            searched = self._search(batches, {}, bar)
+        if names := [each.id for each in searched.transcripts if not each.hypotheses[0].finished]:
+            log.warning(
+                "%d of %d results are unfinished, since the input is too short or the length limit cut them off: %s%s",
+                *(len(names), len(batches), ", ".join(names[:_MOST_IDS_LISTED])),
+                ", ..." * (len(names) > _MOST_IDS_LISTED),
+            )
+        return searched
+
+    def sweep(self, dataset: Dataset, limits: BatchLimits = LIMITS) -> Iterator[tuple[dict[str, float], Searched]]:
+        """Search once for each combination of the candidates. All share their compiled programs."""
+        points = self.options.points()
+        batches = Batches(dataset, self._program.inputs, limits, self._program.work * len(points))
+        with progress_bar("tune", len(batches) * len(points)) as bar:
+            for point in points:
+                yield point, self._search(batches, point, bar)
+
+    def _search(self, batches: Batches, point: Mapping[str, float], bar: tqdm) -> Searched:
+        scales = {name: tf.constant(float(value)) for name, value in {**self.options.scales(), **point}.items()}
+        transcripts, plots = {}, {}
+        for loaded in batches.load(bar):
+            found: Found = self.run(loaded.batch, scales)
+            for report in found.reports:
+                self._program.model.inspect(report, loaded.ids)
+            transcripts.update(zip(loaded.positions, self._transcripts(found, loaded), strict=True))
+            for row, position in enumerate(loaded.positions if self.options.keep_attention else ()):
+                if position < PLOTTED:
+                    plots[position] = self._attention(found, loaded, row)
+        return Searched(*([part[position] for position in sorted(part)] for part in (transcripts, plots)))
+
+    def _transcripts(self, found: Found, loaded: Loaded) -> Iterator[Transcript]:
+        lengths = self._program.input_lengths(loaded.batch)
+        alignments = found.alignment and [np.asarray(field) for field in (*found.alignment, found.frame_counts)]
+        for row, (name, beam) in enumerate(zip(loaded.ids, hypotheses(found.result, ids=loaded.ids), strict=True)):
+            if lengths is not None and not lengths[row]:
+                beam = [Hypothesis([], 0.0, 0.0, False)]
+            # Alignments that were not merged may spell the same labels.
+            distinct = {tuple(each.labels): each for each in reversed(beam)}.values()
+            best = sorted(distinct, key=beam.index)[: self.options.n_best or 1]
+            words = alignments and self._words(best[0], [field[row] for field in alignments], lengths[row])
+            yield Transcript(name, [Candidate(self._text(each.labels), *each) for each in best], words)
+
+    def _text(self, labels: list[int]) -> str:
+        vocabulary = self.directory.target_vocabulary
+        return " ".join(vocabulary.decode(labels).split() if vocabulary else map(str, labels))
+
+    def _words(self, best: Hypothesis, aligned: Sequence[np.ndarray], length: int) -> list[Word]:
+        *alignment, frames = aligned
+        vocabulary = self.directory.target_vocabulary
+        assert vocabulary is not None
+        return timed_words(best.labels, Alignment(*alignment), int(frames), length * self._frame_seconds, vocabulary)
+
+    def _attention(self, found: Found, loaded: Loaded, row: int) -> Attention:
+        result, targets, sources = found.result, self.directory.target_vocabulary, self.directory.source_vocabulary
+        steps = int(result.steps[row, 0]) if float(result.scores[row, 0]) > -math.inf else 0
+        weights = np.asarray(result.attention)[row, 0, :steps, : int(found.source_lengths[row])]
+        labels = np.asarray(result.labels)[row, 0, :steps].tolist()
+        outputs = [targets.labels[label] if targets and label < targets.size else str(label) for label in labels]
+        inputs = None
+        if sources and self._program.input_lengths(loaded.batch)[row] == weights.shape[1]:
+            stream = loaded.batch.streams[self._program.model.network.graph.default_input]
+            inputs = [sources.labels[label] for label in stream.values[row, : weights.shape[1]]]
+        return Attention(loaded.ids[row], weights, outputs, inputs)

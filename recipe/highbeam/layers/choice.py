@@ -1,12 +1,13 @@
 """Choosing labels in a loop, and choosing among hypotheses after it."""
 
-from typing import Literal
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
 
 from highbeam.dims import implicit_dim
 from highbeam.errors import HighbeamError
 from highbeam.layers.axes import feature_of
-from highbeam.layers.base import FiniteLayer, register_layer, target_reference
-from highbeam.layers.options import Ref, Size
+from highbeam.layers.base import FiniteLayer, references_in, register_layer, target_reference
+from highbeam.layers.options import Ref, Reference, References, Size
 from highbeam.layers.scope import Scope
 from highbeam.tensor import Tensor, activate, gather
 
@@ -19,10 +20,31 @@ class Choice(FiniteLayer):
     input_type: Literal["prob", "log_prob", "logits"] = "prob"
     length_normalization: bool = True
     """Rank hypotheses by their mean log probability."""
+    length_normalization_exponent: float = 1.0
     search: bool | None = None
     """If false, follow the target in search too."""
     prob_scale: float = 1.0
-    cheating: Literal[False] | None = None
+    base_beam_score_scale: float = 1.0
+    """Weight of a hypothesis's score so far in its next score."""
+    custom_score_combine: Callable[..., Any] | None = None
+    """A function that gives the new scores [batch, beam, labels] in place of `scores_base + scores_in`."""
+    explicit_search_sources: References | dict[str, Reference] | None = None
+    """Layers for `custom_score_combine` to read."""
+    keep_beams: bool = False
+    """Extend each hypothesis by equally many labels, and leave the pruning to a later choice in the step."""
+    cheating: bool | Literal["exclusive"] | None = None
+    """Has no effect outside of search, and is refused in it."""
+    random_sample_scale: float = 0.0
+    """Has no effect outside of search, and is refused in it."""
+
+    @property
+    def adds_scores(self) -> bool:
+        """Whether a new score is just the old one plus the label's."""
+        return self.custom_score_combine is None and self.base_beam_score_scale == 1
+
+    def references(self, searching: bool) -> Iterator[Ref]:
+        yield from FiniteLayer.references(self.model_copy(update={"explicit_search_sources": None}), searching)
+        yield from references_in(self.explicit_search_sources if self.needs_loop(searching) else None)
 
     def needs_loop(self, searching: bool) -> bool:
         return searching and self.search is not False
@@ -36,16 +58,23 @@ class Choice(FiniteLayer):
 
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:
         """The target's label. In search the loop chooses, from `log_probs`."""
+        if self.search and scope.training:
+            raise HighbeamError("Option 'search' is true, but there is no search during training.")
         return x
 
     def log_probs(self, scope: Scope, x: Tensor) -> Tensor:
+        for name in (name for name in ("cheating", "random_sample_scale") if getattr(self, name)):
+            raise HighbeamError(f"Option {name!r} is not supported in search.")
         labels, expected = feature_of(x), scope.declared_dim()
         if x.inner_dims != (labels,):
             raise HighbeamError(f"Expected one score for each label, but found {x}.")
         if expected and expected.size != labels.size:
             raise HighbeamError(f"Expected scores for the labels {expected}, but found {labels}.")
         y = activate({"prob": "safe_log", "logits": "log_softmax", "log_prob": None}[self.input_type], x)
-        return (y if self.prob_scale == 1 else y * self.prob_scale).rename({labels: expected or labels})
+        # As in RETURNN, a callback gets the scores unscaled.
+        return (y if self.prob_scale == 1 or self.custom_score_combine else y * self.prob_scale).rename(
+            {labels: expected or labels}
+        )
 
 
 @register_layer("decide")

@@ -60,7 +60,8 @@ def totals(node: Node, frame: Frame, log_probs: Tensor, so_far: tf.Tensor, live:
             raise HighbeamError(f"Its 'custom_score_combine' failed with {type(error).__name__}: {cause}") from error
         if not result.shape.is_compatible_with(log_probs.raw.shape):
             raise HighbeamError(
-                f"Its 'custom_score_combine' must give [batch, beam, labels], {log_probs.raw.shape}, not {result.shape}."
+                f"Its 'custom_score_combine' must give [batch, beam, labels], here {log_probs.raw.shape}, "
+                f"not {result.shape}."
             )
     return tf.where(is_live, tf.ensure_shape(result, log_probs.raw.shape), IMPOSSIBLE)
 

@@ -9,17 +9,20 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from highbeam.dims import Dim, batch_dim
-from highbeam.errors import HighbeamError
-from highbeam.layers.choice import Choice
+from highbeam.errors import HighbeamError, suggest
+from highbeam.layers.attention import SoftmaxOverSpatial
 from highbeam.layers.elementwise import Compare
 from highbeam.layers.frame import Frame
+from highbeam.network import choosing
 from highbeam.network.evaluate import store
 from highbeam.network.graph import Node
 from highbeam.network.loop_body import Key, LoopBody, searching_choices
 from highbeam.network.walks import breadth_first
 from highbeam.search import Outcome, Proposal, SearchOptions, SearchResult, Step, beam_search
-from highbeam.search.pruning import prune, reorder, take
-from highbeam.tensor import Tensor, activate, broadcast, constant, maximum, where
+from highbeam.search.logspace import IMPOSSIBLE
+from highbeam.search.nests import map_state
+from highbeam.search.pruning import reorder, take
+from highbeam.tensor import Tensor, activate, broadcast, constant, maximum, reduce, where
 from highbeam.tensor.scan import Values, step_of
 
 
@@ -31,14 +34,18 @@ class SearchSettings:
     """Fields of `SearchOptions`, which win over those of the `choice` layers."""
     search: Callable[..., SearchResult] = beam_search
     """Called like `beam_search`. It may wrap the decoder, or add arguments."""
+    attention_layer: str | None = None
+    """The path of the weights to keep or to count as coverage. By default the step's last softmax over an input."""
 
 
 def beam_of(nodes: Sequence[Node], loop: Node, frame: Frame) -> Dim | None:
-    """The beam dim of a loop that searches."""
-    sizes = [node.layer.beam_size for node in searching_choices(nodes, frame) if isinstance(node.layer, Choice)]
-    if not sizes:
-        return None
-    return Dim("beam", f"{loop.path}:beam", frame.run.search_settings.options.get("beam_size") or max(sizes))
+    """The beam dim of a loop that searches, which has room for its widest choice."""
+    choices = searching_choices(nodes, frame)
+    return Dim("beam", f"{loop.path}:beam", max(_beam_sizes(choices, frame))) if choices else None
+
+
+def _beam_sizes(choices: Sequence[Node], frame: Frame) -> list[int]:
+    return choosing.beam_sizes(choices, frame.run.search_settings.options.get("beam_size"))
 
 
 def search(body: LoopBody, end: str | None, include_eos: bool) -> tuple[Values, Tensor | None]:
@@ -47,19 +54,24 @@ def search(body: LoopBody, end: str | None, include_eos: bool) -> tuple[Values, 
     assert beam is not None and steps is not None
     decoder = _Decoder(body, end)
     settings: SearchSettings = run.search_settings
-    choice = decoder.choices[-1].layer
-    assert isinstance(choice, Choice)
-    defaults = {"length_normalization": choice.length_normalization, "keep_final_state": False}
-    fixed = {"beam_size": beam.size, "end_label": decoder.end_label, "ends_at_limit": end is None}
+    choice = choosing.choice_of(decoder.choices[-1])
+    options = {"length_normalization": choice.length_normalization, "keep_final_state": False, **settings.options}
+    if options["length_normalization"] and choice.length_normalization_exponent != 1:
+        options.setdefault("length_normalization_exponent", choice.length_normalization_exponent)
+    options |= {"beam_size": decoder.sizes[-1], "end_label": decoder.end_label, "ends_at_limit": end is None}
+    attends = options.get("keep_attention") or options.get("coverage_penalty") is not None
     rows = decoder.memory.like[Key("rows")]
     limits = where(rows, maximum(steps.lengths.get(body.loop) or constant(body.before.capacity), 0), 0)
     result = settings.search(
         decoder,
         decoder.memory.raws(decoder.memory.like),
-        SearchOptions(**{**defaults, **settings.options, **fixed}),
+        SearchOptions(**options),
         max_lengths=limits.raw,
         max_steps=body.before.capacity,
+        **({"source_lengths": decoder.propose_attention(settings.attention_layer)} if attends else {}),
     )
+    if include_eos and decoder.end_label is None:
+        result = result._replace(lengths=result.steps)  # The last label is an ordinary one.
 
     kept = replace(beam, size=result.scores.shape[1])
     run.searches[kept] = result
@@ -95,6 +107,8 @@ class _Decoder:
     def __init__(self, body: LoopBody, end: str | None) -> None:
         self.body, self.end = body, end
         self.choices = body.choices
+        self.sizes = _beam_sizes(self.choices, body.before)
+        self._attention: tuple[str, Dim] | None = None
         if end:
             body.require_flag(end)
 
@@ -131,23 +145,42 @@ class _Decoder:
     def initial_state(self, memory: Sequence[tf.Tensor], beam_size: int) -> _State:
         given, stepping = self.memory.named(memory), self.body.trial.stepping
         assert stepping is not None
-        return _State([given[Key("initial", key)].raw for key in self.state.like], stepping.caches)
+        return _State(self._narrowed([given[Key("initial", key)].raw for key in self.state.like]), stepping.caches)
+
+    def propose_attention(self, layer: str | None) -> tf.Tensor:
+        """Have each proposal carry attention weights, averaged over heads. Returns the lengths of their source."""
+        found = {}
+        for node in self.earlier:
+            x = self.body.trial.values[node.path]
+            sources = [dim for dim in x.inner_dims if dim in x.lengths and x.lengths[dim].dims == (batch_dim,)]
+            if len(sources) == 1 and (layer or isinstance(node.layer, SoftmaxOverSpatial)):
+                found[node.path] = sources[0], x.lengths[sources[0]]
+        if layer and layer not in found:
+            raise HighbeamError(f"Its step has no layer {layer!r} with weights over an input. {suggest(layer, found)}")
+        if not found:
+            raise HighbeamError("The search needs attention weights, but the step has no softmax over an input.")
+        path = layer or list(found)[-1]
+        self._attention = path, found[path][0]
+        return maximum(found[path][1], 0).raw
 
     def before_step(self, state: _State, step: Step) -> Proposal:
+        state, step = self._widened(state, step)
         frame = self._open(step, self.state.named(state.values))
         stepping = frame.stepping
         assert stepping is not None
         stepping.caches, stepping.ancestry = state.caches and dict(state.caches), step.ancestry
-        parents = scores = None
+        parents, scores, live = None, step.scores, step.live
         for node in self.earlier:
             if node not in self.choices:
                 self.body.run(frame, [node])
                 continue
-            log_probs = self._scores(node, frame)
-            so_far = tf.where(step.live, step.scores, float("-inf")) if scores is None else scores
-            totals = tf.where(tf.math.is_inf(so_far)[..., None], float("-inf"), so_far[..., None] + log_probs.raw)
-            chosen = prune(totals, log_probs.size(log_probs.dims[1]))
-            parents, scores = chosen.parents if parents is None else take(parents, chosen.parents), chosen.scores
+            totals, index = (
+                choosing.totals(node, frame, self._scores(node, frame), scores, live),
+                self.choices.index(node),
+            )
+            chosen = choosing.prune(node, totals, self.sizes[index], self.sizes[index - 1])
+            parents = chosen.parents if parents is None else take(parents, chosen.parents)
+            scores, live = chosen.scores, chosen.scores != IMPOSSIBLE
             packing, values = self._pack(frame, set(frame.values) - set(self.given))
             frame = self._unpack(step, packing, reorder(values, chosen.parents))
             self._store_choice(node, frame, chosen.labels)
@@ -155,23 +188,51 @@ class _Decoder:
         log_probs = self._scores(self.choices[-1], frame)
         # The same layers run in every trace, so the layout noted here holds for `after_step`.
         self._crossing, values = self._pack(frame, self.still_needed)
-        never_gains = scores is None and bool(log_probs.activation and log_probs.activation[0] == "log_softmax")
-        return Proposal(
-            log_probs.raw, _State(values, stepping.caches), parents=parents, scores=scores, never_gains=never_gains
-        )
+        proposal = Proposal(log_probs.raw, _State(values, stepping.caches), self._weights(frame))
+        if parents is not None:
+            proposal = proposal._replace(parents=tf.minimum(parents, self.sizes[-1] - 1), scores=scores)
+        if not choosing.choice_of(self.choices[-1]).adds_scores:
+            totals = choosing.totals(self.choices[-1], frame, log_probs, scores, live)
+            return proposal._replace(log_probs=totals, is_total=True)
+        is_normalized = bool(log_probs.activation and log_probs.activation[0] == "log_softmax")
+        return proposal._replace(never_gains=parents is None and is_normalized)
 
     def after_step(self, state: _State, step: Step) -> Outcome:
+        state, step = self._widened(state, step)
         frame = self._unpack(step, self._crossing, state.values)
         stepping = frame.stepping
         assert stepping is not None
-        stepping.caches, stepping.ancestry = state.caches and dict(state.caches), step.ancestry[..., 1:]
+        stepping.caches = state.caches and dict(state.caches)
+        stepping.ancestry = None if step.ancestry is None else step.ancestry[..., 1:]
         self._store_choice(self.choices[-1], frame, step.labels)
         self.body.run(frame, self.later)
         ended = None
         if self.end and self.end_label is None:
             ended = self.body.per_case({self.end: frame.values[self.end]}, frame)[self.end].raw
         following = _State(self.state.raws(self.body.next_state(frame)), stepping.caches)
-        return Outcome(following, ended, self.records.raws(self.body.records(frame)))
+        return self._narrowed(Outcome(following, ended, self.records.raws(self.body.records(frame))))
+
+    def _widened(self, state: _State, step: Step) -> tuple[_State, Step]:
+        """With empty slots added, if an earlier choice is wider than the search's beam. There are no caches then."""
+        padding = [[0, 0], [0, max(self.sizes) - self.sizes[-1]]]
+        if not padding[1][1]:
+            return state, step
+        values = [tf.pad(x, padding + [[0, 0]] * (x.shape.rank - 2)) for x in state.values]
+        labels, live = tf.pad(step.labels, padding), tf.pad(step.live, padding)
+        scores = tf.pad(step.scores, padding, constant_values=IMPOSSIBLE)
+        return state._replace(values=values), step._replace(labels=labels, live=live, scores=scores)
+
+    def _narrowed(self, nest: Any) -> Any:
+        return nest if max(self.sizes) == self.sizes[-1] else map_state(lambda x: x[:, : self.sizes[-1]], nest)
+
+    def _weights(self, frame: Frame) -> tf.Tensor | None:
+        if self._attention is None:
+            return None
+        path, source = self._attention
+        x = frame.values[path]
+        x = activate("exp" if getattr(self.body.plan.graph.node_of(path).layer, "log_space", False) else None, x)
+        mean = reduce(x, "mean", [dim for dim in x.inner_dims if dim != source])
+        return self.body.per_case({path: mean}, frame)[path].masked().raw
 
     def _open(self, step: Step, state: Values) -> Frame:
         """The step's frame, with all that is per sequence taken from the rows that the search still works on."""
@@ -180,9 +241,11 @@ class _Decoder:
             key: replace(x, lengths={dim: given[Key("length", (key, dim))] for dim in x.lengths})
             for key, x in given.items()
         }
-        inputs = {key: step_of(given[key], self.body.loop, step.index) for key in self.body.inputs}
+        # A language model in a search with blanks has taken another number of steps in each hypothesis.
+        index = Tensor(step.index, (batch_dim, self.body.beam) if step.index.shape.rank else ())
+        inputs = {key: step_of(given[key], self.body.loop, tf.reduce_max(step.index)) for key in self.body.inputs}
         constants = {key: given[key] for key in self.body.constants}
-        return self.body.open(Tensor(step.index, ()), state, inputs, constants)
+        return self.body.open(index, state, inputs, constants)
 
     def _scores(self, node: Node, frame: Frame) -> Tensor:
         log_probs = self.body.scores(node, frame)

@@ -1,0 +1,100 @@
+"""A model directory's network as a decoder that a search of another model can step."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import tensorflow as tf
+
+from highbeam.batch import Batch
+from highbeam.data.vocabulary import Vocabulary
+from highbeam.errors import HighbeamError
+from highbeam.layers.choice import Choice
+from highbeam.model import Model
+from highbeam.model_directory import ModelDirectory
+from highbeam.network import SearchSettings
+from highbeam.network.extern_data import Input
+from highbeam.search import Decoder
+from highbeam.search.decoder import Nest, Tensor
+
+Arguments = dict[str, Any]  # those of `Network`, with the network dict under "network"
+
+
+class Stepper(NamedTuple):
+    """A decoder with its memory for one batch."""
+
+    decoder: Decoder
+    memory: Nest
+    max_steps: int | None = None  # if its state has room for only so many
+
+
+def stepper_of(model: Model, batch: Batch, beam_size: int) -> Stepper:
+    """Trace the network up to its search loop."""
+
+    class Reached(BaseException):
+        """Not an Exception, which the network would report as a layer's failure."""
+
+    def stop(decoder: Decoder, memory: Nest, *_: Any, max_steps: int, **__: Any) -> NoReturn:
+        raise Reached(Stepper(decoder, memory, max_steps))
+
+    try:
+        model.search_program(batch, SearchSettings({"beam_size": beam_size}, stop))
+    except Reached as reached:
+        return reached.args[0]
+    raise AssertionError("A network without a search loop has no search result.")
+
+
+def load_variant(directory: ModelDirectory, edit: Callable[[Arguments], Arguments] = dict) -> Model:
+    """The directory's model for search, silently and with its network edited."""
+    arguments = directory.config().network_arguments(directory.epoch, "search")
+    try:
+        model = Model(**edit(arguments), task="search", debug_print_layer_output_template=False)
+        model.load_weights(directory.weights())
+    except HighbeamError as error:
+        raise HighbeamError(f"{directory.path}: {error}") from None
+    return model
+
+
+def searches(model: Model) -> bool:
+    """Whether the network has a loop that chooses labels."""
+    nodes = model.network.templates("search").plan.reads
+    return any(isinstance(node.layer, Choice) and node.layer.needs_loop(searching=True) for node in nodes)
+
+
+def inputs_of(model: Model, task: str, layers: Sequence[str] = ()) -> dict[str, Input]:
+    """What these layers read. Asking also makes their parameters, so ask before loading weights."""
+    return {key: model.network.inputs[key] for key in model.input_keys(task, layers)}
+
+
+def parameter_count(model: Model) -> int:
+    return sum(variable.shape.num_elements() for variable in model.parameters.values())
+
+
+def compile_program(function: Callable[..., Any], compiled: bool) -> Callable[..., Any]:
+    return tf.function(function, jit_compile=compiled, autograph=False)
+
+
+def rows_of(batch: Batch) -> int:
+    values: Tensor = next(iter(batch.streams.values())).values
+    return values.shape[0]
+
+
+def require_same_labels(other: ModelDirectory, vocabulary: Vocabulary | None) -> None:
+    """Scores are added label by label, so a vocabulary of the same size in another order would give nonsense."""
+    if vocabulary is None or other.target_vocabulary is None:
+        return
+    pairs = zip(other.target_vocabulary.labels, vocabulary.labels, strict=False)
+    for label, (theirs, ours) in enumerate(pairs):
+        if theirs != ours and label not in (vocabulary.end_label, vocabulary.unknown_label):
+            raise HighbeamError(
+                f"{other.path}: its label {label} is {theirs!r}, but the searched model's is {ours!r}. "
+                "They need the same vocabulary."
+            )
+
+
+def with_layer(layers: Mapping[str, Any], path: str, edit: Callable[[str, Any], Mapping[str, Any]]) -> dict[str, Any]:
+    """A network dict in which `edit(name, options)` gives the layers that take the place of the one at `path`."""
+    name, _, rest = path.partition("/")
+    if not rest:
+        return {**layers, **edit(name, layers[name])}
+    body = "unit" if "unit" in layers[name] else "subnetwork"
+    return {**layers, name: {**layers[name], body: with_layer(layers[name][body], rest, edit)}}

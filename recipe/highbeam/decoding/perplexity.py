@@ -1,0 +1,57 @@
+"""How well a language model predicts a dataset's targets, scored just as a search would score them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from highbeam.batch import Batch
+from highbeam.data.batching import BatchLimits
+from highbeam.data.dataset import Dataset
+from highbeam.data.vocabulary import Vocabulary
+from highbeam.decoding.batches import LIMITS, Batches
+from highbeam.decoding.language_models import open_language_model
+from highbeam.decoding.models import compile_program
+from highbeam.errors import HighbeamError
+from highbeam.files import StrPath
+from highbeam.network.extern_data import parse_extern_data
+from highbeam.progress import progress_bar
+from highbeam.search import score_labels
+
+_KEY = "classes"
+
+
+class Likelihood(NamedTuple):
+    log_prob: float
+    labels: int  # end labels included
+
+    @property
+    def perplexity(self) -> float:
+        return math.exp(-self.log_prob / self.labels)
+
+
+def likelihood(
+    lm_path: StrPath, vocabulary: Vocabulary, dataset: Dataset, limits: BatchLimits = LIMITS, compiled: bool = True
+) -> Likelihood:
+    """Of the dataset's `classes`, which are labels of `vocabulary`, under a network or an n-gram model."""
+    end_label = vocabulary.end_label or 0
+    lm = open_language_model(lm_path, vocabulary, end_label)
+    inputs = parse_extern_data({_KEY: {"dim": vocabulary.size, "sparse": True}})
+    batches = Batches(dataset, inputs, limits, lm.work)
+
+    def scored(batch: Batch) -> tf.Tensor:
+        labels, lengths = batch.streams[_KEY]
+        decoder, memory, _ = lm.stepper(batch, 1, labels.shape[1], {"unknown_word_penalty": 0.0})
+        return tf.reduce_sum(score_labels(decoder, memory, labels[:, None], lengths[:, None], end_label), [1, 2])
+
+    program, total, count = compile_program(scored, compiled), 0.0, 0
+    with progress_bar("perplexity", len(batches)) as bar:
+        for batch, ids, _ in batches.load(bar):
+            log_probs = np.asarray(program(batch), np.float64)[: len(ids)]
+            for row in np.flatnonzero(~np.isfinite(log_probs)):
+                raise HighbeamError(f"{lm_path}: gives {ids[row]!r} the log probability {log_probs[row]}.")
+            total, count = total + float(log_probs.sum()), count + int(batch.streams[_KEY].lengths.sum())
+    if not count:
+        raise HighbeamError("A perplexity needs at least one label, but the data has none.")
+    return Likelihood(total, count)

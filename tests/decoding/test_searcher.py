@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from pytest import approx
+
+from highbeam.data.batching import BatchLimits
+from highbeam.data.dataset import MemoryDataset
+from highbeam.data.hdf import HDFDataset
+from highbeam.decoding import Search
+from highbeam.decoding.forward import estimate_prior, forward_to_hdf
+from highbeam.decoding.perplexity import likelihood
+from highbeam.decoding.searcher import Searcher
+from highbeam.errors import HighbeamError
+from tests.decoding import models
+from tests.decoding.models import DATASET, FINISHED, INPUTS, VOCABULARY, WIDE
+
+TARGETS = [np.array(labels, np.int32) for labels in ([2, 0], [3, 2, 2, 0])]
+LABELLED = MemoryDataset({"data": INPUTS[::-1], "classes": TARGETS}, ids=["short", "long"])
+
+
+def test_an_empty_input_is_marked_and_leaves_its_neighbours_alone(attention, caplog):
+    searcher = Searcher(attention[0], Search(beam_size=3, n_best=2, force_eos_in_last_step=True), compiled=False)
+    dataset = MemoryDataset({"data": [INPUTS[1], np.zeros((0, 3)), INPUTS[0]]}, ids=["short", "empty", "long"])
+    short, empty, long = searcher.search(dataset).transcripts
+    assert [(each.text, each.finished) for each in empty.hypotheses] == [("", False)]
+    assert "1 of 3 results are unfinished" in caplog.text
+    for found, frames in ((short, INPUTS[1]), (long, INPUTS[0])):
+        alone = attention[1].search({"data": [frames]}, 3, 2, force_eos_in_last_step=True)[0]
+        assert models.raw_scores(found) == approx({tuple(each.labels): each.raw_score for each in alone}, abs=1e-5)
+
+
+def test_bad_data_is_refused_by_its_id(attention):
+    searcher = Searcher(attention[0], Search(), compiled=False)
+    with pytest.raises(HighbeamError, match="Sequence 'bad', key 'data': it holds NaN"):
+        searcher.search(MemoryDataset({"data": [np.full((2, 3), np.nan)]}, ids=["bad"]))
+    with pytest.raises(HighbeamError, match="reads 'data', which the data lacks"):
+        searcher.search(MemoryDataset({"features": INPUTS}))
+
+
+def test_attention_coverage_and_word_times_belong_to_the_best_hypothesis(attention):
+    path, model = attention
+    options = {"keep_attention": True, "coverage_penalty": 0.5, "word_times": True, "frame_seconds": 0.1}
+    search = Search(beam_size=WIDE, prefix=[3, 2], score_prefix=True, force_eos_in_last_step=True, **options)
+    transcripts, plots = Searcher(path, search, compiled=False).search(DATASET)
+    for found, plot, frames in zip(transcripts, plots, INPUTS, strict=True):
+        outputs = model.forward({"data": [frames], "classes": [np.array([3, 2, 0])]}, ["output/weights", "ctc"])
+        weights = outputs["output/weights"][0].squeeze()
+        assert (plot.id, plot.outputs) == (found.id, ["b", "a", "</s>"])
+        assert plot.weights == approx(weights, abs=1e-5)
+        best = found.hypotheses[0]
+        assert best.score == approx(best.raw_score / 3 + 0.5 * np.log(weights.sum(0).clip(0.001, 0.5)).sum(), abs=1e-5)
+
+        spelling = (each for each in models.ctc_paths(outputs["ctc"][0]) if each[0] == (3, 2, 0))
+        steps = np.array(max(spelling, key=lambda each: each[1])[2])
+        spans = [(np.flatnonzero(steps == label)[[0, -1]] + [0, 1]) / 10 for label in (3, 2)]
+        assert [word[:3] for word in found.words] == [("b", *spans[0]), ("a", *spans[1])]
+
+
+def test_a_sweep_is_traced_once_and_follows_its_scales(attention):
+    searcher = Searcher(attention[0], Search(beam_size=WIDE, length_penalty=[0, 4], max_length=2), compiled=False)
+    scores = models.log_probs(attention[1], INPUTS[0])
+    for point, searched in searcher.sweep(DATASET):
+        best = next(each for each in searched.transcripts[0].hypotheses)
+        steps = len(best.labels) + best.finished
+        assert steps <= 2
+        assert best.score == approx(best.raw_score / ((steps + 5) / 5) ** point["length_penalty"])
+        assert (
+            best.score
+            >= max(scores[labels] / ((len(labels) + 6) / 5) ** point["length_penalty"] for labels in FINISHED[:4])
+            - 1e-5
+        )
+    assert searcher.run.experimental_get_tracing_count() == 1
+
+
+def test_forward_writes_any_layer_in_corpus_order(attention, tmp_path):
+    layers = {"data": "ctc", "weights": "output/weights", "labels": "output"}
+    forward_to_hdf(attention[0], LABELLED, layers, tmp_path / "out.hdf", limits=BatchLimits(1), compiled=False)
+    written = HDFDataset([tmp_path / "out.hdf"])
+    expected = attention[1].forward({"data": INPUTS[::-1], "classes": TARGETS}, list(layers.values()))
+    assert list(written.ids) == ["short", "long"]
+    for row in range(2):
+        arrays = written[row]
+        arrays["weights"] = arrays["weights"].reshape(arrays.pop("weights_sizes"))
+        for key, layer in layers.items():
+            assert arrays[key] == approx(expected[layer][row].squeeze(), abs=1e-5)
+
+
+def test_the_prior_is_the_mean_over_frames(attention):
+    frames = np.concatenate(attention[1].forward({"data": INPUTS}, ["ctc"])["ctc"])
+    assert estimate_prior(attention[0], DATASET, compiled=False) == approx(frames.mean(0), abs=1e-6)
+
+
+def test_perplexity_counts_end_labels(lm, tmp_path):
+    loss = lm[1].losses({"classes": TARGETS})["objective"]
+    assert likelihood(lm[0], VOCABULARY, LABELLED, compiled=False).perplexity == approx(np.exp(loss / 6), rel=1e-5)
+    arpa = models.write_arpa(tmp_path / "lm.arpa", {"</s>": 0.5, "a": 0.25, "b": 0.125})
+    assert likelihood(arpa, VOCABULARY, LABELLED, compiled=False) == approx((np.log(0.5**2 * 0.25**3 * 0.125), 6))
