@@ -1,7 +1,8 @@
 """Contraction by dim name."""
 
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -26,5 +27,23 @@ def dot(a: Tensor, b: Tensor, over: Dim | Sequence[Dim]) -> Tensor:
     elif a.product:
         raw = a.product(f"{right},{left}->{out}", b.raw)
     else:
-        raw = call(tf.einsum, f"{left},{right}->{out}", a.raw, b.raw)
+        raw = call(contract, f"{left},{right}->{out}", a.raw, b.raw)
     return Tensor(raw, dims, common_lengths([a, b]))
+
+
+def contract(equation: str, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """`tf.einsum`. Its own gradient for `b` has the operands in an order that halves XLA's speed on CPUs."""
+    left, right, out = sides(equation)
+
+    @tf.custom_gradient
+    def product(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+        def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return tf.einsum(f"{out},{right}->{left}", dy, b), tf.einsum(f"{left},{out}->{right}", a, dy)
+
+        return tf.einsum(equation, a, b), gradient
+
+    return product(a, b)
+
+
+def sides(equation: str) -> list[str]:
+    return equation.replace("->", ",").split(",")
