@@ -22,6 +22,10 @@ STEPS = SpatialDim("steps")
 
 DECODERS = {
     "cycle": {"hidden": linear(["prev:embed", "prev:hidden"], 3, "tanh", initial_output="var")},
+    "softmax fed back": {
+        "fed": {"class": "softmax", "from": ["prev:fed", "prev:embed"], "n_out": 3},
+        "hidden": {"class": "copy", "from": "prev:fed"},
+    },
     "undeclared cycle": {
         "sum": {"class": "combine", "kind": "add", "from": ["prev:sum", "prev:embed"], "initial_output": 1},
         "hidden": {"class": "copy", "from": "sum", "dropout": 0.4, "dropout_noise_shape": {"*": None}},

@@ -201,7 +201,7 @@ class Loop(Container):
             body.run(frame, body.nodes)
             following, records = body.next_state(frame), body.records(frame)
             if end:
-                following[ended] = state[ended] | frame.values[end] | ~frame.valid
+                following[ended] = state[ended] | frame.values[end]
                 records[counted] = ~(state if self.include_eos else following)[ended]
             return following, records
 

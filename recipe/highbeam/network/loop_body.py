@@ -4,8 +4,7 @@ The dims of `prev:x` are those of `x`, which may depend on `prev:x`. They are fo
 too few dims, then on its own results, until nothing changes. Nothing uses those trial values, so they are never run.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -47,7 +46,7 @@ class LoopBody:
         self.inputs[Key("valid")] = broadcast(before.valid, before.step)
         # Masked once here, so that products with them need not mask at each step.
         self.constants: dict[Any, Tensor] = {
-            path: x.outer_first().masked() for path, x in given.items() if self.loop not in x.dims
+            path: _plain(x.outer_first(), x.lengths).masked() for path, x in given.items() if self.loop not in x.dims
         }
         self.constants |= {
             Key("axis", dim): before.positions(dim)
@@ -86,9 +85,8 @@ class LoopBody:
         """What the layers after the loop need of this step. Of a softmax, its argument is enough."""
         values: dict[Any, Tensor] = {Key("check", message): failed for message, failed in frame.checks.items()}
         for path in self.recorded:
-            activation = self.trial.values[path].activation
             x = frame.values[path]
-            values[path] = x.activation[1] if activation and x.activation else x
+            values[path] = x.activation[1] if x.activation else x
         return self.per_case(values, frame)
 
     def per_case(self, values: Values, frame: Frame) -> dict[Any, Tensor]:
@@ -111,7 +109,7 @@ class LoopBody:
         def lengths(key: Hashable, dim: Dim) -> Tensor:
             return values.get(Key("lengths", (key, dim))) or frame.positions(dim).lengths[dim]
 
-        return {key: replace(x, lengths={dim: lengths(key, dim) for dim in x.lengths}) for key, x in values.items()}
+        return {key: _plain(x, {dim: lengths(key, dim) for dim in x.lengths}) for key, x in values.items()}
 
     def scores(self, node: Node, frame: Frame) -> Tensor:
         """The log probabilities from which a `choice` node chooses."""
@@ -233,6 +231,11 @@ class LoopBody:
 
 def searching_choices(nodes: Sequence[Node], frame: Frame) -> list[Node]:
     return [node for node in nodes if isinstance(node.layer, Choice) and node.layer.needs_loop(frame.run.searching)]
+
+
+def _plain(x: Tensor, lengths: Mapping[Dim, Tensor]) -> Tensor:
+    """Only the values cross the loop's boundary, so a trial step may not know more of them than a real one."""
+    return Tensor(x.raw, x.dims, lengths, x.sparse_dim)
 
 
 def _layout(x: Tensor) -> Hashable:
