@@ -84,9 +84,10 @@ class Scheduler:
         previous, self.states[job] = self.states[job], state
         self.live.pop(job, None)
         self._stalled.pop(job, None)
+        job._sis_failed = state.state in FAILED
         if state.having(LIVE):
             self.live[job] = state
-        if state.state in FAILED:
+        if job._sis_failed:
             self._fail(job, state)
             return
         self.failed.discard(job)

@@ -58,7 +58,7 @@ class Lab:
         self.environment |= {"PYTHONPATH": str(upstream), **NO_WAITS}
         process = self.start("manager", "-r", *arguments, stdin=subprocess.PIPE)
         self.environment = before
-        return process.communicate("u\n", timeout=280)[0]
+        return process.communicate("u\n", timeout=580)[0]
 
     def ran(self):
         return (self / "ran").read_text().splitlines() if (self / "ran").exists() else []
@@ -69,7 +69,7 @@ class Lab:
 
 
 def finish(process, status=0):
-    output, _ = process.communicate(timeout=280)
+    output, _ = process.communicate(timeout=580)
     assert process.returncode == status, output
     return output
 

@@ -72,6 +72,14 @@ def test_a_link_is_never_made_inside_a_job(lab):
     assert not (lab / "alias/a/b").exists()
 
 
+def test_a_report_can_tell_a_failure_that_leaves_no_marker(lab):
+    lab.configure(
+        "job = Step('a', rqmt={'gpu': 1}); tk.register_report('r', lambda: job._sis_failed, required=job.out)"
+    )
+    lab.run(status=1)
+    assert (lab / "output/r").read_text() == "True"
+
+
 def test_tries(lab):
     lab.configure("want(*(Step(name, code='assert attempt() > 2', tries=n) for name, n in [('a', 2), ('b', 3)]))")
     assert "Jobs: 1 error, 1 finished." in lab.run(status=1)

@@ -87,6 +87,7 @@ class Job(metaclass=JobSingleton):
     _sis_task_cache: list[Task] | None = None
     _sis_hold_job = False
     _sis_is_finished = False
+    _sis_failed = False  # for reports: not every failure leaves an error marker
 
     def _sis_init(self, job_id: str, args: tuple[Any, ...], kwargs: dict[str, Any], tags: set[str] | None) -> None:
         self._sis_id_cache = job_id

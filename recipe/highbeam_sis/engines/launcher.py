@@ -42,7 +42,7 @@ class Launcher:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 cwd=gs.BASE_DIR,
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
             )
