@@ -9,6 +9,7 @@ their site: commands give canned answers, their data files seem to exist, and no
 import argparse
 import collections
 import contextlib
+import gc
 import io
 import os
 import re
@@ -102,6 +103,7 @@ def main() -> None:
 
     import highbeam.network  # noqa: F401 (TensorFlow must load before the stubs are in place)
 
+    gc.freeze()  # or each collection would go through all of TensorFlow
     sys.dont_write_bytecode = True
     sys.addaudithook(refuse_effects)
     warnings.simplefilter("ignore")

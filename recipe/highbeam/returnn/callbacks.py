@@ -38,7 +38,7 @@ def run_callback(
         else:
             tensorflow = TensorFlowView(lambda: config.typed_value("tensorflow_api"))
             offered = {name: getattr(utilities, name) for name in UTILITIES}
-            result = eval(code, {**offered, "tf": tensorflow, "numpy": np, **names})
+            result = eval(code, {**offered, "tf": tensorflow, "tf_compat": tensorflow.compat, "numpy": np, **names})
     if out_type is None:
         return result
     declared = out_type(name=layer.name, network=layer.network, sources=layer.sources, **eval_locals)
