@@ -36,7 +36,9 @@ def join_frames(features: np.ndarray, count: int) -> np.ndarray:
 def frame_count(samples: int, rate: int, settings: AudioFeatures) -> int:
     """How many frames, once joined, a recording gives."""
     frames = samples
-    if settings.kind != "raw":
+    if settings.kind == "whisper":
+        frames = _filled_length(samples, rate, settings) // _frame_sizes(rate, settings)[2]
+    elif settings.kind != "raw":
         _, width, step = _frame_sizes(rate, settings)
         frames = 1 + (max(samples + 2 * (width // 2) * settings.center, width) - width) // step
     return -(-frames // settings.join_frames)
@@ -51,11 +53,22 @@ def _frame_sizes(rate: int, settings: AudioFeatures) -> tuple[int, int, int]:
     return window, width, step
 
 
+def _filled_length(samples: int, rate: int, settings: AudioFeatures) -> int:
+    """Whisper's chunk in samples. Longer audio ends with a silent frame, with which its pieces can be filled."""
+    window, _, step = _frame_sizes(rate, settings)
+    chunk = (settings.chunk_frames or 0) * step
+    return chunk if samples <= chunk else samples + 2 * window
+
+
 def _spectral_features(samples: np.ndarray, rate: int, settings: AudioFeatures) -> np.ndarray:
     window, width, step = _frame_sizes(rate, settings)
     margin = width // 2 if settings.center else 0
-    padded = np.zeros(max(len(samples) + 2 * margin, width))
-    padded[margin : margin + len(samples)] = samples
+    if settings.kind == "whisper":
+        filled = np.pad(samples, (0, _filled_length(len(samples), rate, settings) - len(samples)))
+        padded = np.pad(filled, margin, "reflect")[:-step]
+    else:
+        padded = np.zeros(max(len(samples) + 2 * margin, width))
+        padded[margin : margin + len(samples)] = samples
     frames = sliding_window_view(padded, width)[::step]
     if settings.kind == "spectrogram":
         return np.concatenate([np.sqrt(power[:, 1:]) for power in _power_spectra(frames, window)])
@@ -65,6 +78,8 @@ def _spectral_features(samples: np.ndarray, rate: int, settings: AudioFeatures) 
     mel = np.maximum(np.concatenate([power @ filters for power in _power_spectra(frames, window)]), settings.floor)
     if settings.kind == "log_mel":
         return np.log(mel)
+    if settings.kind == "whisper":
+        return _decibels(mel) / 40 + 1
     if settings.kind == "db_mel":
         return 20 * np.log10(mel)
     if settings.kind == "log_log_mel":

@@ -6,7 +6,7 @@ from typing import Any
 from highbeam.errors import HighbeamError, suggest
 
 UNIT_KINDS = ("characters", "words", "bpe", "sentencepiece", "sentencepiece_bpe")
-FEATURE_KINDS = ("log_mel", "mfcc", "db_mel", "log_log_mel", "spectrogram", "raw")
+FEATURE_KINDS = ("log_mel", "mfcc", "db_mel", "log_log_mel", "spectrogram", "whisper", "raw")
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,11 @@ class AudioFeatures:
     peak_normalization: bool = False
     deltas: int = 0  # 1 appends the slope over time, 2 also the curvature
     join_frames: int = 1
+    chunk: float | None = None  # for `whisper`: the seconds that the model hears at once; shorter audio is filled up
 
     def __post_init__(self) -> None:
         _check_choice("feature kind", self.kind, FEATURE_KINDS)
-        for name in ("size", "sample_rate", "window", "step", "floor", "mel_filters", "join_frames"):
+        for name in ("size", "sample_rate", "window", "step", "floor", "mel_filters", "join_frames", "chunk"):
             value = getattr(self, name)
             if value is not None and not value > 0:
                 raise HighbeamError(f"The feature setting {name!r} must be positive, not {value!r}.")
@@ -60,6 +61,8 @@ class AudioFeatures:
             raise HighbeamError(f"'window' and 'step' are in seconds: {self.window} and {self.step} are too long.")
         if self.kind == "mfcc" and self.size > self.mel_filters:
             raise HighbeamError(f"{self.size} MFCCs need at least as many mel_filters, not {self.mel_filters}.")
+        if (self.kind == "whisper") != (self.chunk is not None):
+            raise HighbeamError("Features of the kind 'whisper', and no others, need a 'chunk' in seconds.")
         if self.kind == "raw" and self.size != 1:
             raise HighbeamError(f"Raw samples have size=1, not {self.size}.")
         if self.sample_rate and (self.high_frequency or 0) > self.sample_rate / 2:
@@ -69,6 +72,10 @@ class AudioFeatures:
     def dim(self) -> int:
         """The number of values per frame, with deltas and joined frames."""
         return self.size * (1 + self.deltas) * self.join_frames
+
+    @property
+    def chunk_frames(self) -> int | None:
+        return None if self.chunk is None else round(self.chunk / self.step)
 
 
 def changed_fields(settings: Units | AudioFeatures) -> dict[str, Any]:

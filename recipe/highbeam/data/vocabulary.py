@@ -4,7 +4,7 @@ import base64
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import sentencepiece
@@ -159,7 +159,56 @@ class SentencePieces(Vocabulary):
         return {**super().fields(), "model": self.model}
 
 
-UNITS: dict[str, Any] = {kind.unit: kind for kind in (Characters, Words, BytePairs, SentencePieces)}
+class Tokens(Vocabulary):
+    """The tokens of a Hugging Face tokenizer, which is given as the text of its `tokenizer.json`.
+
+    `text_prefix` goes before each text, and the labels of `prompt` before its labels. Decoding leaves out the `silent`
+    labels. With `plain_text`, text that spells a special token is cut up like any other.
+    """
+
+    unit = "tokenizer"
+
+    def __init__(
+        self,
+        labels: Sequence[str],
+        tokenizer: str,
+        text_prefix: str = "",
+        prompt: Sequence[int] = (),
+        silent: Sequence[int] = (),
+        plain_text: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(labels, **options)
+        self.tokenizer, self.text_prefix, self.plain_text = tokenizer, text_prefix, plain_text
+        self.prompt, self.silent = list(prompt), list(silent)
+        self._silent_pieces = {self.labels[label] for label in silent}
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_str(self.tokenizer)
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        tokenizer.encode_special_tokens = self.plain_text
+        return tokenizer
+
+    def split(self, text: str) -> Sequence[str]:
+        words = " ".join(text.split())
+        return self._tokenizer.encode(words and self.text_prefix + words, add_special_tokens=False).tokens
+
+    def encode(self, text: str) -> list[int]:
+        return self.prompt + super().encode(text)
+
+    def join(self, pieces: Sequence[str]) -> str:
+        return self._tokenizer.decoder.decode([piece for piece in pieces if piece not in self._silent_pieces]).strip()
+
+    def fields(self) -> dict[str, Any]:
+        own = ("text_prefix", "prompt", "silent", "plain_text", "tokenizer")
+        return {**super().fields(), **{name: getattr(self, name) for name in own}}
+
+
+UNITS: dict[str, Any] = {kind.unit: kind for kind in (Characters, Words, BytePairs, SentencePieces, Tokens)}
 
 
 def load_vocabulary(path: StrPath) -> Vocabulary:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from highbeam.decoding.models import compile_program
 from highbeam.decoding.options import PLOTTED, Search
 from highbeam.decoding.program import Found, SearchProgram
 from highbeam.decoding.transcripts import Candidate, Transcript, Word
+from highbeam.decoding.windows import joined, windowed
 from highbeam.decoding.word_times import frame_seconds, timed_words
 from highbeam.errors import HighbeamError
 from highbeam.files import StrPath
@@ -37,14 +39,16 @@ class Searched(NamedTuple):
 class Searcher:
     """A model directory with the options of a search.
 
-    With `compiled=False` it starts sooner and runs slower. `quiet` leaves the layers' templates out of the log.
+    With `compiled=False` it starts sooner and runs slower, and None chooses by the amount of data.
+    `quiet` leaves the layers' templates out of the log.
     """
 
-    def __init__(self, model: StrPath, search: Search, *, compiled: bool = True, quiet: bool = False) -> None:
+    def __init__(self, model: StrPath, search: Search, *, compiled: bool | None = True, quiet: bool = False) -> None:
         self.directory = ModelDirectory(model)
         self._program = SearchProgram(self.directory, search, quiet)
         self.options = self._program.search
-        self.run = compile_program(self._program.run, compiled)
+        self.run = compile_program(self._program.run, compiled is not False)
+        self._run_few = compile_program(self._program.run, False) if compiled is None else self.run
         if self.options.word_times:
             self._frame_seconds = self.options.frame_seconds or frame_seconds(self.directory.front_end)
             if self.directory.target_vocabulary is None:
@@ -54,13 +58,12 @@ class Searcher:
         """Search the `chosen` sequences, by default all."""
         for name in self.options.grid():
             raise HighbeamError(f"The search option {name} lists candidates. Tune it first, or give one number.")
-        batches = Batches(dataset, self._program.inputs, limits, self._program.work, chosen)
-        with progress_bar("search", len(batches)) as bar:
+        with self._batches(dataset, limits, chosen) as batches, progress_bar("search", len(batches)) as bar:
             searched = self._search(batches, {}, bar)
         if names := [each.id for each in searched.transcripts if not each.hypotheses[0].finished]:
             log.warning(
                 "%d of %d results are unfinished, since the input is too short or the length limit cut them off: %s%s",
-                *(len(names), len(batches), ", ".join(names[:_MOST_IDS_LISTED])),
+                *(len(names), len(searched.transcripts), ", ".join(names[:_MOST_IDS_LISTED])),
                 ", ..." * (len(names) > _MOST_IDS_LISTED),
             )
         return searched
@@ -68,23 +71,34 @@ class Searcher:
     def sweep(self, dataset: Dataset, limits: BatchLimits = LIMITS) -> Iterator[tuple[dict[str, float], Searched]]:
         """Search once for each combination of the candidates. All share their compiled programs."""
         points = self.options.points()
-        batches = Batches(dataset, self._program.inputs, limits, self._program.work * len(points))
-        with progress_bar("tune", len(batches) * len(points)) as bar:
+        with (
+            self._batches(dataset, limits, None, len(points)) as batches,
+            progress_bar("tune", len(batches) * len(points)) as bar,
+        ):
             for point in points:
                 yield point, self._search(batches, point, bar)
 
+    @contextmanager
+    def _batches(
+        self, dataset: Dataset, limits: BatchLimits, chosen: Sequence[int] | None, passes: int = 1
+    ) -> Iterator[Batches]:
+        key = self._program.model.network.graph.default_input
+        with windowed(dataset, chosen, key, self.directory.front_end) as (pieces, wanted):
+            yield Batches(pieces, self._program.inputs, limits, self._program.work * passes, wanted)
+
     def _search(self, batches: Batches, point: Mapping[str, float], bar: tqdm) -> Searched:
         scales = {name: tf.constant(float(value)) for name, value in {**self.options.scales(), **point}.items()}
-        transcripts, plots = {}, {}
+        run, transcripts, plots = self.run if batches.worth_compiling else self._run_few, {}, {}
         for loaded in batches.load(bar):
-            found: Found = self.run(loaded.batch, scales)
+            found: Found = run(loaded.batch, scales)
             for report in found.reports:
                 self._program.model.inspect(report, loaded.ids)
             transcripts.update(zip(loaded.positions, self._transcripts(found, loaded), strict=True))
             for row, position in enumerate(loaded.positions if self.options.keep_attention else ()):
                 if position < PLOTTED:
                     plots[position] = self._attention(found, loaded, row)
-        return Searched(*([part[position] for position in sorted(part)] for part in (transcripts, plots)))
+        ordered = joined([transcripts[position] for position in sorted(transcripts)])
+        return Searched(ordered, [plots[position] for position in sorted(plots)])
 
     def _transcripts(self, found: Found, loaded: Loaded) -> Iterator[Transcript]:
         lengths = self._program.input_lengths(loaded.batch)

@@ -56,6 +56,12 @@ class SelfAttention(FiniteLayer):
     attention_dropout: Probability = 0.0
     key_shift: Reference | None = None
     """Added to the keys for each query, as from `relative_positional_encoding`."""
+    energy_bias: Reference | None = None
+    """Added to each head's energies, as from `relative_position_bias`."""
+    energy_factor: float | None = None
+    """Scales the queries. By default 1 / sqrt(the size of a head's key)."""
+    with_bias: bool = False
+    """Add `QKV_bias` to the queries, keys and values."""
     axis: Axis | None = None
     forward_weights_init: InitializerOption = initializers.glorot_uniform
 
@@ -85,13 +91,16 @@ class SelfAttention(FiniteLayer):
         rows, per_head = scope.new_dim(input_dim(x).size, "in"), 2 * key + value
         columns = scope.new_dim((heads * per_head).size, "qkv")
         weights = scope.parameter("QKV", [rows, columns], self.forward_weights_init)
-        joined = split_dim(project(x, input_dim(x), weights, rows), columns, [heads, per_head])
+        joined = project(x, input_dim(x), weights, rows)
+        if self.with_bias:
+            joined = joined + scope.parameter("QKV_bias", [columns])
+        joined = split_dim(joined, columns, [heads, per_head])
         parts = tf.split(joined.raw, [key.size, key.size, value.size], axis=joined.axis(per_head))
         query, *rest = (
             joined.like(raw, [dim if known == per_head else known for known in joined.dims])
             for raw, dim in zip(parts, (key, key, value), strict=True)
         )
-        return [query * (key.size or 1) ** -0.5, *rest]
+        return [query * (self.energy_factor or (key.size or 1) ** -0.5), *rest]
 
     def _over_time(self, scope: Scope, query: Tensor, key: Tensor, value: Tensor, time: Dim) -> Tensor:
         steps = scope.new_dim(time.size, "steps", "spatial")
@@ -103,8 +112,8 @@ class SelfAttention(FiniteLayer):
         self, scope: Scope, query: Tensor, key: Tensor, value: Tensor, steps: Dim, allowed: Tensor | None
     ) -> Tensor:
         energy = dot(query, key, feature_of(query))
-        if self.key_shift:
-            energy = energy + dot(query, self._shift(scope, query, key.positions(steps)), feature_of(query))
+        for term in self._position_terms(scope, query, key.positions(steps)):
+            energy = energy + term
         weights = softmax(energy, steps, allowed=allowed)
         if self.attention_dropout and scope.training:
             dims = [batch_dim, *sorted(weights.inner_dims, key=str)]
@@ -119,10 +128,9 @@ class SelfAttention(FiniteLayer):
         cases = (batch_dim, stepping.beam, heads)
         query, key, value = (broadcast(x, scope.frame.valid, dims=(*cases, feature_of(x))) for x in (query, key, value))
         bias = None
-        if self.key_shift:
-            steps = scope.new_dim(scope.frame.capacity, "steps", "spatial")
-            shifted = dot(query, self._shift(scope, query, positions(steps)), feature_of(query))
-            by_step = shifted.transpose((steps, *cases)).raw
+        steps = scope.new_dim(scope.frame.capacity, "steps", "spatial")
+        if terms := self._position_terms(scope, query, positions(steps)):
+            by_step = sum(term.aligned((steps, *cases)) for term in terms)
             bias = lambda position: tf.gather(by_step, position)  # noqa: E731
 
         path, sizes = scope.place.path, (key.raw.shape[-1], value.raw.shape[-1])
@@ -135,14 +143,19 @@ class SelfAttention(FiniteLayer):
         )
         return value.like(raw)
 
-    def _shift(self, scope: Scope, query: Tensor, steps: Tensor) -> Tensor:
-        """`key_shift` on this layer's dims for keys and features."""
-        assert self.key_shift is not None
-        shift, features = scope[self.key_shift], feature_of(query)
-        others = [dim for dim in shift.inner_dims if dim not in (*query.dims, shift.feature_dim)]
-        if len(others) != 1 or feature_of(shift).size != features.size:
-            raise HighbeamError(
-                f"'key_shift' needs one axis for the keys and {features.size} features, but is {shift}."
-            )
-        shift = shift.rename({feature_of(shift): features})
-        return gather(shift, others[0], steps)
+    def _position_terms(self, scope: Scope, query: Tensor, steps: Tensor) -> list[Tensor]:
+        """What `key_shift` and `energy_bias` add to the energies."""
+        terms, features = [], feature_of(query)
+        if self.key_shift:
+            terms.append(dot(query, self._by_key(scope, "key_shift", query, features, steps), features))
+        if self.energy_bias:
+            terms.append(self._by_key(scope, "energy_bias", query, scope.new_dim(self.num_heads, "heads"), steps))
+        return terms
+
+    def _by_key(self, scope: Scope, option: str, query: Tensor, features: Dim, steps: Tensor) -> Tensor:
+        """The layer that an option names, on this layer's dims for keys and features."""
+        given = scope[getattr(self, option)]
+        others = [dim for dim in given.inner_dims if dim not in (*query.dims, given.feature_dim)]
+        if len(others) != 1 or feature_of(given).size != features.size:
+            raise HighbeamError(f"{option!r} needs one axis for the keys and {features.size} features, but is {given}.")
+        return gather(given.rename({feature_of(given): features}), others[0], steps)

@@ -39,6 +39,10 @@ def score_files(
 
 def score_pairs(pairs: Sequence[Pair], metrics: Metrics = "wer", options: ScoringOptions | None = None) -> Evaluation:
     labelled = label_metrics(metrics)
+    if options and options.normalization:
+        from highbeam.scoring.normalization import normalized
+
+        pairs = normalized(pairs, options.normalization)
     scorer = _Scorer(sorted(pairs, key=lambda pair: pair.id), options or ScoringOptions())
     measurements = {label: scorer.measure(metric) for label, metric in labelled.items()}
     shown = next((metric for metric in labelled.values() if metric in measures.UNITS), "wer")
@@ -83,6 +87,8 @@ class _Scorer:
             counts, signature = measures.error_statistics(metric, self.alignments(metric), self.options)
         else:
             counts, signature = measures.translation_statistics(metric, self.pairs, self.options)
+        if self.options.normalization:
+            signature += f"|normalization:{self.options.normalization}"
         formula = measures.formula(metric)
         speakers = {
             speaker: {"value": point_value(counts[positions], formula), **self._edits(metric, positions)}

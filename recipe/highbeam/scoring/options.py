@@ -16,6 +16,7 @@ METRICS = {
     "ter": "TER",
 }
 FORMATS = ("corpus", "trn", "stm", "ctm", "kaldi", "tsv", "returnn", "plain")
+NORMALIZATIONS = ("whisper-english", "whisper-basic", "spelled-digits")
 
 Metrics = str | Sequence[str] | Mapping[str, str]
 
@@ -38,6 +39,7 @@ def _check_choice(what: str, name: str, valid: Sequence[str]) -> None:
 class ScoringOptions:
     costs: Literal["sclite", "uniform"] = "sclite"
     case_sensitive: bool | None = None  # None leaves it to each metric's convention
+    normalization: str | None = None  # rewrites references and hypotheses alike
     optional_words: bool = False  # "(word)" may be left out; sclite's -D
     fragments: bool = False  # "wor-" and "-ord" match "word"; sclite's -F
     bleu_tokenizer: str = "13a"
@@ -47,6 +49,10 @@ class ScoringOptions:
 
     def __post_init__(self) -> None:
         _check_choice("costs", self.costs, list(COSTS))
+        if self.normalization is not None:
+            _check_choice("normalization", self.normalization, NORMALIZATIONS)
+            if self.optional_words or self.fragments:
+                raise HighbeamError("A normalization removes the marks of optional words and fragments. Choose one.")
         for name in (self.reference_format, self.hypothesis_format):
             if name is not None:
                 _check_choice("format", name, FORMATS)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from highbeam.scoring.options import FORMATS, METRICS, ScoringOptions
+from highbeam.scoring.options import FORMATS, METRICS, NORMALIZATIONS, ScoringOptions
 
 _DEFAULTS = ScoringOptions()
 
@@ -27,6 +27,7 @@ def score(
     case_sensitive: Annotated[
         bool | None, Option("--case-sensitive/--ignore-case", help="By default only PER, BLEU and chrF mind case.")
     ] = None,
+    normalization: Annotated[str | None, Option(help=f"Of both texts: {', '.join(NORMALIZATIONS)}.")] = None,
     costs: Annotated[Literal["sclite", "uniform"], Option(help="'uniform' finds the fewest edits.")] = _DEFAULTS.costs,
     optional_words: Annotated[bool, Option("--optional-words", "-D", help="'(word)' may be left out.")] = False,
     fragments: Annotated[bool, Option("--fragments", "-F", help="'wor-' and '-ord' match 'word'.")] = False,
@@ -42,6 +43,7 @@ def score(
     options = ScoringOptions(
         costs=costs,
         case_sensitive=case_sensitive,
+        normalization=normalization,
         optional_words=optional_words,
         fragments=fragments,
         bleu_tokenizer=bleu_tokenizer,
