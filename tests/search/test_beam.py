@@ -62,7 +62,7 @@ def test_greedy_search_takes_the_best_label_until_the_end():
         assert (result.finished[row, 0], result.lengths[row, 0]) == (0 in path, np.count_nonzero(path))
 
 
-@pytest.mark.parametrize(("rows", "labels", "beam_size"), [(1, 2, 5), (3, 40, 4), (5, 1031, 5), (1, 9000, 1)])
+@pytest.mark.parametrize(("rows", "labels", "beam_size"), [(1, 2, 5), (3, 40, 4), (5, 1031, 5), (1, 4096, 20)])
 def test_prune_equals_a_stable_sort(rows, labels, beam_size):
     totals = np.random.default_rng(0).integers(-labels, 0, [6, rows, labels]).astype(np.float32)
     totals[1, :, 1:] = -np.inf

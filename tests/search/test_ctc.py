@@ -55,10 +55,12 @@ def textbook_prefix_search(frames, beam_size, blank):
     return {prefix: np.log(both.sum()) for prefix, both in beam.items()}
 
 
+@pytest.mark.parametrize("labels", [pytest.param(5, marks=pytest.mark.slow), 12])
 @few_examples
 @given(SEEDS)
-def test_narrow_prefix_search_prunes_like_the_textbook(seed):
-    log_probs = posteriors(seed, [30, 11], 5)
+def test_narrow_prefix_search_prunes_like_the_textbook(labels, seed):
+    log_probs = posteriors(seed, [30, 11], labels)
+    log_probs.values[..., [0, 4]] += 1.5  # so that blanks, repeats and merges are common
     for row, found in enumerate(hypotheses(prefix_program(4, 4)(log_probs))):
         assert_ranked_like(found, textbook_prefix_search(log_probs.values[row, : log_probs.lengths[row]], 4, 4))
 

@@ -43,12 +43,7 @@ def beam_search(
     max_steps = max(max_steps, 1)
     if options.merge_paths and options.blank_label is not None:
         decoder = MergePaths(decoder, options.blank_label)
-    progress = start(decoder, memory, limits, max_steps, options)
-    # This trial step only reveals shapes. Nothing uses its values, so a compiled program does not run it.
-    trial, entry = advance(decoder, progress, tf.constant(0), memory, limits, options)
-    if trial.beam.coverage is not None:
-        progress = progress._replace(beam=progress.beam._replace(coverage=tf.zeros(trial.beam.coverage.shape)))
-
+    progress, entry = start(decoder, memory, limits, max_steps, options)
     loop = (tf.constant(0), progress, allocate(entry, max_steps))
     if options.tail_rows is not None and options.tail_rows < limits.max_steps.shape[0]:
         loop = _run(decoder, loop, memory, limits, options, rows_left=options.tail_rows)

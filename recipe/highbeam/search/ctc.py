@@ -9,10 +9,11 @@ from highbeam.batch import Stream
 from highbeam.errors import HighbeamError
 from highbeam.search.beam import beam_search
 from highbeam.search.blanks import LabelScores, without_blanks
-from highbeam.search.decoder import Decoder, Nest, Outcome, Proposal, Step, Tensor
+from highbeam.search.decoder import Decoder, Nest, Outcome, Pinned, Proposal, Step, Tensor
 from highbeam.search.logspace import IMPOSSIBLE, flag_nan, log_add
 from highbeam.search.options import Scale, SearchOptions, check_label
 from highbeam.search.paths import Path, Twins
+from highbeam.search.pruning import prune, reorder, slots, take
 from highbeam.search.results import SearchResult
 
 
@@ -51,15 +52,23 @@ def ctc_prefix_search(
     added = LabelScores(options, values.shape[2], lm, lm_end_label)
     if not options.merge_paths:
         raise HighbeamError("CTC prefix search sums over alignments, so the option merge_paths must be True.")
+    if options.suppressed_first_labels:
+        raise HighbeamError("The search option suppressed_first_labels does not apply to CTC, whose steps are frames.")
+    # Without a language model, all prefixes rank the labels alike. None takes any but the best beam_size of them,
+    # not counting the blank and its own last label.
+    shortlist = options.beam_size + 2
+    needs_all = lm is not None or options.suppressed_labels or options.keep_trellis or values.shape[2] < 2 * shortlist
+    core_options = replace(options, merge_paths=False, blank_label=None, length_reward=None, keep_final_state=False)
     result = beam_search(
-        _PrefixDecoder(added),
+        _PrefixDecoder(added, None if needs_all else shortlist),
         _Memory(values, lengths, lengths if lm_memory is None else lm_memory),
-        replace(options, merge_paths=False, length_reward=None, keep_final_state=False),
+        core_options,
         max_lengths=tf.where(lengths > 0, lengths + added.end_steps, 0),
         max_steps=values.shape[1] + added.end_steps,
     )
+    result = without_blanks(result._replace(labels=result.records, records=()), added.blank)
     # The step at which a prefix entered the beam is no time to report: `ctc_align` finds those.
-    return without_blanks(result, added.blank)._replace(frames=None)
+    return result._replace(frames=None)
 
 
 def _at_least_one_frame(values: Tensor) -> Tensor:
@@ -86,6 +95,7 @@ class _PrefixDecoder:
     """One step a frame. Choosing the blank keeps the prefix, whether the frame is a blank or repeats a label."""
 
     added: LabelScores
+    shortlist: int | None  # propose only the blank and so many labels of each frame
 
     def initial_state(self, memory: _Memory, beam_size: int) -> _Prefixes:
         shape = (memory.lengths.shape[0], beam_size)
@@ -94,28 +104,50 @@ class _PrefixDecoder:
 
     def before_step(self, state: _Prefixes, step: Step) -> Proposal:
         log_probs, lengths, lm_memory = step.memory
-        blank, last, label_count = self.added.blank, state.path.last, log_probs.shape[2]
+        blank, last = self.added.blank, state.path.last
         frame = tf.gather(log_probs, tf.minimum(step.index, log_probs.shape[1] - 1), axis=1)
         at_end = (step.index >= lengths)[:, None]
         taking, lm_state = self.added.add(frame[:, None], state.lm, step._replace(memory=lm_memory), at_end)
 
-        # The same label again starts a new one only after a blank.
-        is_last = tf.range(label_count) == last[..., None]
-        extended = taking + tf.where(is_last, state.in_blank[..., None], step.scores[..., None])
-        twins = Twins.find(state.path, step.live, blank, label_count)
-        repeated = tf.where(at_end, 0.0, tf.gather(frame, tf.maximum(last, 0), batch_dims=1))
-        in_label = tf.where(at_end, IMPOSSIBLE, log_add(state.in_label + repeated, twins.scores(extended)))
-        in_blank = step.scores + taking[:, :, blank]
-        totals = twins.replace(extended, tf.fill(last.shape, IMPOSSIBLE), log_add(in_blank, in_label), blank)
-        return Proposal(totals, _Prefixes(in_blank, in_label, state.path, lm_state), is_total=True)
+        def ready(slots: Tensor, labels: Tensor) -> Tensor:
+            """The score from which a label starts. The same label again starts a new one only after a blank."""
+            last_labels, in_blank, in_any = reorder((last, state.in_blank, step.scores), slots)
+            return tf.where(labels == last_labels[..., None], in_blank[..., None], in_any[..., None])
 
-    def after_step(self, state: _Prefixes, step: Step) -> Outcome:
-        stays = step.labels == self.added.blank
+        twins = Twins.find(state.path, step.live)
+        by_twin = ready(tf.maximum(twins.slots, 0), last[..., None])[..., 0] + twins.scores(taking)
+        by_repeat = state.in_label + take(frame, twins.labels)
+        in_label = tf.where(at_end, IMPOSSIBLE, log_add(by_repeat, by_twin))
+        in_blank = step.scores + taking[:, :, blank]
+
+        columns = tf.broadcast_to(tf.range(frame.shape[1]), [frame.shape[0], 1, frame.shape[1]])
+        if self.shortlist is not None:
+            columns, taking, twins = _shortlisted(taking, twins, blank, self.shortlist)
+            blank = 0
+        extended = ready(slots(*last.shape), columns) + taking
+        totals = twins.replace(extended, tf.fill(last.shape, IMPOSSIBLE), log_add(in_blank, in_label), blank)
+        prefixes = _Prefixes(in_blank, in_label, state.path, lm_state)
+        return Proposal(totals, (prefixes, Pinned(columns[:, 0])), is_total=True)
+
+    def after_step(self, state: tuple[_Prefixes, Pinned], step: Step) -> Outcome:
+        old, columns = state
+        labels = take(columns.value, step.labels)
+        stays = labels == self.added.blank
         prefixes = _Prefixes(
-            in_blank=tf.where(stays, state.in_blank, IMPOSSIBLE),
-            in_label=tf.where(stays, state.in_label, step.scores),
-            path=state.path.extended(step.labels, self.added.blank),
-            lm=self.added.after_step(state.lm, step._replace(memory=step.memory.lm)),
+            in_blank=tf.where(stays, old.in_blank, IMPOSSIBLE),
+            in_label=tf.where(stays, old.in_label, step.scores),
+            path=old.path.extended(labels, self.added.blank),
+            lm=self.added.after_step(old.lm, step._replace(memory=step.memory.lm)),
         )
         is_last_step = step.index + 1 == step.memory.lengths + self.added.end_steps
-        return Outcome(prefixes, ended=tf.broadcast_to(is_last_step[:, None], stays.shape))
+        return Outcome(prefixes, ended=tf.broadcast_to(is_last_step[:, None], stays.shape), records=labels)
+
+
+def _shortlisted(taking: Tensor, twins: Twins, blank: int, count: int) -> tuple[Tensor, Tensor, Twins]:
+    """The blank and the best labels of `taking` [batch, 1, labels], their scores, and the twins among them."""
+    _, labels, scores = prune(flag_nan(taking), count)
+    columns = tf.pad(labels, [[0, 0], [1, 0]], constant_values=blank)[:, None]
+    scores = tf.pad(tf.where(labels == blank, IMPOSSIBLE, scores), [[0, 0], [1, 0]])[:, None]
+    is_listed = (columns == twins.labels[..., None]) & (scores > IMPOSSIBLE)
+    column = tf.reduce_max(tf.where(is_listed, tf.range(count + 1), 0), 2)
+    return columns, scores, Twins(tf.where(column > 0, twins.slots, -1), column)

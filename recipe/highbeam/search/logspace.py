@@ -12,7 +12,7 @@ IMPOSSIBLE = -math.inf
 
 def log_add(first: Tensor, second: Tensor) -> Tensor:
     larger, smaller = tf.maximum(first, second), tf.minimum(first, second)
-    return tf.where(smaller == IMPOSSIBLE, larger, larger + tf.math.log1p(tf.exp(smaller - larger)))
+    return tf.where(smaller == IMPOSSIBLE, larger, larger + tf.math.log(1 + tf.exp(smaller - larger)))
 
 
 def scaled(log_probs: Tensor, scale: Scale) -> Tensor:

@@ -9,7 +9,7 @@ from highbeam.errors import HighbeamError
 from highbeam.search.decoder import Decoder, Nest, Outcome, Proposal, Step, Tensor
 from highbeam.search.logspace import IMPOSSIBLE, log_add
 from highbeam.search.nests import batch_size, where
-from highbeam.search.pruning import slots, take
+from highbeam.search.pruning import take
 
 _MIXER = 0x5851F42D4C957F2D
 
@@ -41,23 +41,26 @@ class Twins(NamedTuple):
     The live hypotheses all differ, so there is at most one: the last label added to all but the last.
     """
 
-    exists: Tensor
-    places: Tensor  # in [beam * labels]; the hypothesis's own blank if there is no twin
+    slots: Tensor  # -1 if there is no twin
+    labels: Tensor
 
     @classmethod
-    def find(cls, path: Path, live: Tensor, blank: int, label_count: int) -> "Twins":
-        own = slots(*live.shape)
+    def find(cls, path: Path, live: Tensor) -> "Twins":
         matches = (path.shorter_key[:, :, None] == path.key[:, None]) & live[:, :, None] & live[:, None]
-        slot = tf.reduce_max(tf.where(matches, own[:, None], -1), 2)
-        return cls(slot >= 0, tf.where(slot >= 0, slot * label_count + path.last, own * label_count + blank))
+        return cls(tf.reduce_max(tf.where(matches, tf.range(live.shape[1]), -1), 2), tf.maximum(path.last, 0))
 
     def scores(self, totals: Tensor) -> Tensor:
-        return tf.where(self.exists, take(tf.reshape(totals, [totals.shape[0], -1]), self.places), IMPOSSIBLE)
+        """The twins' entries in `totals` [batch, beam or 1, labels]."""
+        batch, rows, label_count = totals.shape
+        places = tf.clip_by_value(self.slots, 0, rows - 1) * label_count + self.labels
+        return tf.where(self.slots >= 0, take(tf.reshape(totals, [batch, -1]), places), IMPOSSIBLE)
 
     def replace(self, totals: Tensor, twin_scores: Tensor, blank_scores: Tensor, blank: int) -> Tensor:
         """`totals` [batch, beam, labels] with new scores for the twins and for the blanks."""
         batch, beam_size, label_count = totals.shape
-        places = self.places + tf.range(batch)[:, None] * (beam_size * label_count)
+        # Hypotheses without a twin write to a blank, which is set afterwards.
+        places = tf.where(self.slots >= 0, self.slots * label_count + self.labels, blank)
+        places += tf.range(batch)[:, None] * (beam_size * label_count)
         flat = tf.tensor_scatter_nd_update(tf.reshape(totals, [-1]), places[..., None], twin_scores)
         return tf.where(tf.range(label_count) == blank, blank_scores[..., None], tf.reshape(flat, totals.shape))
 
@@ -83,7 +86,7 @@ class MergePaths:
         if proposal.parents is not None:
             raise HighbeamError("The search option merge_paths needs a model with one choice per step.")
         totals = proposal.totals(step)
-        twins = Twins.find(path, step.live, self.blank, totals.shape[2])
+        twins = Twins.find(path, step.live)
         by_blank, by_label = totals[:, :, self.blank], twins.scores(totals)
         merged, label_wins = log_add(by_blank, by_label), by_label > by_blank
         totals = twins.replace(

@@ -9,7 +9,7 @@ from highbeam.search.decoder import Nest, Tensor
 from highbeam.search.logspace import IMPOSSIBLE
 from highbeam.search.nests import map_state
 
-_BLOCKWISE_FROM = 256  # candidates per chosen one; below this a plain top-k is as fast
+_BLOCKWISE_FROM = 256  # labels; with fewer, a plain top-k is as fast
 
 
 class Choice(NamedTuple):
@@ -23,27 +23,39 @@ class Choice(NamedTuple):
 def prune(totals: Tensor, beam_size: int) -> Choice:
     """The best `beam_size` of `totals` [batch, rows, labels]. Ties go to the lower row, then the lower label."""
     batch, rows, labels = totals.shape
-    scores, places = top_k(tf.reshape(totals, [batch, rows * labels]), beam_size)
-    return Choice(places // labels, places % labels, scores)
+    if labels < _BLOCKWISE_FROM or labels < 16 * beam_size:
+        scores, places = top_k(tf.reshape(totals, [batch, rows * labels]), beam_size)
+        return Choice(places // labels, places % labels, scores)
+
+    # A maximum is vectorised and top-k is not. The k best scores lie in the k blocks with the best maxima.
+    # Each row's last block is kept apart, because padding all of `totals` would cost more than the rest together.
+    width = 2 ** round(math.log2(labels * min(rows / beam_size, 1)) / 2)
+    whole = labels // width
+    blocks = tf.reshape(totals[:, :, : whole * width], [batch, rows, whole, width])
+    rest = _padded(totals[:, :, whole * width :], width)
+    maxima = tf.concat([tf.reduce_max(blocks, 3), tf.reduce_max(rest, 2, keepdims=True)], 2)
+    chosen = tf.sort(tf.math.top_k(tf.reshape(maxima, [batch, -1]), beam_size).indices)
+    row, block = chosen // (whole + 1), chosen % (whole + 1)
+    inner = take(tf.reshape(blocks, [batch, -1, width]), row * whole + tf.minimum(block, whole - 1))
+    candidates = tf.where((block == whole)[..., None], take(rest, row), inner)
+    scores, places = tf.math.top_k(tf.reshape(candidates, [batch, -1]), beam_size)
+    label = take(block, places // width) * width + places % width
+    return Choice(take(row, places // width), tf.minimum(label, labels - 1), scores)
 
 
 def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`tf.math.top_k` of [batch, n], but faster on long rows, and filled with -inf if n < k."""
-    batch, count = values.shape
-    if count < _BLOCKWISE_FROM * k:
-        best, places = tf.math.top_k(_padded(values, max(count, k)), k)
-    else:
-        # A maximum is vectorised and top-k is not. The k best values lie in the k blocks with the best maxima.
-        width = 2 ** round(math.log2(count / k) / 2)
-        blocks = tf.reshape(_padded(values, count + -count % width), [batch, -1, width])
-        chosen = tf.sort(tf.math.top_k(tf.reduce_max(blocks, 2), k).indices)
-        best, within = tf.math.top_k(tf.reshape(take(blocks, chosen), [batch, k * width]), k)
-        places = take(chosen, within // width) * width + within % width
-    return best, tf.minimum(places, count - 1)
+    """`tf.math.top_k` of [batch, n], filled with -inf if n < k."""
+    best, places = tf.math.top_k(_padded(values, k), k)
+    return best, tf.minimum(places, values.shape[1] - 1)
 
 
-def _padded(values: Tensor, count: int) -> Tensor:
-    return tf.pad(values, [[0, 0], [0, count - values.shape[1]]], constant_values=IMPOSSIBLE)
+def _padded(values: Tensor, size: int) -> Tensor:
+    """`values` with a last axis of at least `size`."""
+    if values.shape[-1] >= size:
+        return values
+    return tf.pad(
+        values, [[0, 0]] * (len(values.shape) - 1) + [[0, size - values.shape[-1]]], constant_values=IMPOSSIBLE
+    )
 
 
 def take(values: Tensor, rows: Tensor) -> Tensor:

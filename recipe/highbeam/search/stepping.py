@@ -27,24 +27,45 @@ class Progress(NamedTuple):
     final_state: Nest  # [batch, width, ...]: each hypothesis's state after its own last step
 
 
-def start(decoder: Decoder, memory: Nest, limits: Limits, max_steps: int, options: SearchOptions) -> Progress:
-    """One empty hypothesis per sequence, in slot 0."""
+def start(
+    decoder: Decoder, memory: Nest, limits: Limits, max_steps: int, options: SearchOptions
+) -> tuple[Progress, Entry]:
+    """One empty hypothesis per sequence, in slot 0, and an entry with the shapes of those to come."""
     batch, beam_size = limits.max_steps.shape[0], options.beam_size
-    shape = (batch, beam_size * (2 if options.separate_finished else 1))
-    is_first = slots(*shape) == 0
-    beam = Beam(
-        labels=tf.fill(shape, options.start_label),
-        raw_scores=tf.where(is_first, 0.0, IMPOSSIBLE),
-        steps=tf.zeros(shape, tf.int32),
-        live=is_first & (limits.max_steps > 0)[:, None],
-        ended=tf.zeros(shape, tf.bool),
-        coverage=None if options.coverage_penalty is None else tf.zeros([*shape, 1]),
-    )
     state = decoder.initial_state(memory, beam_size)
     map_state(lambda leaf: _check_shape("the initial state", leaf, batch, beam_size), state)
     ancestry = tf.broadcast_to(slots(batch, beam_size)[..., None], [batch, beam_size, max_steps + 1])
-    final_state = reorder(_unpinned(state), tf.zeros(shape, tf.int32)) if options.keep_final_state else None
-    return Progress(beam, state, ancestry, tf.fill([batch], IMPOSSIBLE), final_state)
+    records, attention = _trial_step(decoder, state, memory, ancestry, options)
+
+    shape = (batch, beam_size * (2 if options.separate_finished else 1))
+    zeros, is_first = tf.zeros(shape, tf.int32), slots(*shape) == 0
+    beam = Beam(
+        labels=tf.fill(shape, options.start_label),
+        raw_scores=tf.where(is_first, 0.0, IMPOSSIBLE),
+        steps=zeros,
+        live=is_first & (limits.max_steps > 0)[:, None],
+        ended=tf.zeros(shape, tf.bool),
+        coverage=None if options.coverage_penalty is None else tf.zeros([*shape, attention.shape[2]]),
+    )
+    final_state = reorder(_unpinned(state), zeros) if options.keep_final_state else None
+    entry = Entry(
+        zeros, zeros, beam.raw_scores, *reorder((records, attention if options.keep_attention else None), zeros)
+    )
+    return Progress(beam, state, ancestry, tf.fill([batch], IMPOSSIBLE), final_state), entry
+
+
+def _trial_step(
+    decoder: Decoder, state: Nest, memory: Nest, ancestry: Tensor, options: SearchOptions
+) -> tuple[Nest, Tensor]:
+    """Records and attention, for their shapes. Nothing uses the values, so a compiled program leaves this out."""
+    shape = ancestry.shape[:2]
+    step = Step(
+        tf.constant(0), tf.fill(shape, options.start_label), tf.zeros(shape), memory, tf.ones(shape, tf.bool), ancestry
+    )
+    proposal = decoder.before_step(state, step)
+    zeros = tf.zeros(shape, tf.int32)
+    outcome = decoder.after_step(reorder(proposal.state, zeros), step._replace(labels=zeros))
+    return outcome.records, _attention(proposal, options)
 
 
 def advance(
