@@ -71,6 +71,7 @@ def switch(condition, true_from, false_from):
 IMAGE = layer("split_dims", axis="F", dims=(2, 2))
 TALL = layer("split_dims", axis="F", dims=(4, 1))
 ENERGY = layer("linear", n_out=2)
+POSITION_BIAS = layer("relative_position_bias", n_out=2, num_buckets=8, max_distance=6)
 LENGTH = layer("length")
 NEW_NORM = {"momentum": 0.1, "update_sample_only_in_training": True, "delay_sample_update": True, "param_version": 2}
 OLD_NORM = {"momentum": 0.99, "update_sample_only_in_training": False, "delay_sample_update": False, "param_version": 0}
@@ -103,7 +104,12 @@ CASES = {
     "switch__number": case(switch("flag", 0.5, "x")),
     "switch__fixed": case(switch(False, "missing", "x")),
     "identity": case(layer("identity", control_dependencies=["u"])),
+    "check": case(
+        layer("check", condition="small", message="too large."), small=layer("compare", kind="less", value=30.0)
+    , peer=False),
     # Normalisation
+    "rms_norm": case(layer("rms_norm"), peer=False),
+    "group_norm": case(layer("group_norm", groups=2), peer=False),
     "layer_norm": case(layer("layer_norm")),
     "batch_norm": case(layer("batch_norm", **NEW_NORM), nests=False),
     "batch_norm__old": case(layer("batch_norm", "image", **OLD_NORM), image=IMAGE, nests=False),
@@ -133,6 +139,7 @@ CASES = {
         layer("squeeze", "first", axis="T"), first=layer("slice", axis="T", slice_step=100), needs_frames=True
     ),
     "swap_axes": case(layer("swap_axes", "image", axis1="s:1", axis2="f"), image=IMAGE),
+    "transpose": case(layer("transpose", "image", perm=["B", "T", "F", "static:0"]), image=IMAGE, peer=False),
     "reinterpret_data": case(layer("reinterpret_data", "labels", increase_sparse_dim=1)),
     "flatten_batch": case(
         layer("unflatten_batch", "frames"),
@@ -169,6 +176,8 @@ CASES = {
     "relative_positional_encoding__steps": steps(
         self_attention(key_shift="shift", attention_left_only=True), shift=relative()
     ),
+    "relative_position_bias": case(POSITION_BIAS, peer=False),
+    "relative_position_bias__steps": steps(self_attention(energy_bias="bias", attention_left_only=True), bias=POSITION_BIAS, peer=False),
     # Convolution
     "conv": case(conv(activation="tanh")),
     "conv__strided": case(conv(filter_size=(4,), strides=3)),
@@ -193,6 +202,8 @@ CASES = {
     "pad": case(layer("pad", "image", axes=("s:0", "s:1"), padding=[(2, 1), (0, 1)], value=1), image=IMAGE),
     "pad__replication": case(layer("pad", axes="T", padding=(1, 2), mode="replication")),
     "pad__reflect": case(layer("pad", axes="T", padding=2, mode="reflect"), needs_frames=True),
+    "concat": case(layer("concat", [("data_frames", "T"), ("memory_frames", "T")]), data_frames=layer("linear", out_dim=PAIR), memory_frames=layer("linear", "memory", out_dim=PAIR)),
+    "fixed_length": case(layer("fixed_length", out_spatial_dim=SpatialDim("fixed", 10), value=1.0), peer=False),
     "prefix_in_time": case(layer("prefix_in_time", "labels", prefix=3, repeat=2)),
     "postfix_in_time": case(layer("postfix_in_time", postfix=0.5, repeat=2)),
     "postfix_in_time__layer": case(layer("postfix_in_time", postfix="v")),
@@ -235,6 +246,7 @@ CASES = {
     "rnn_cell__zoneout": steps(lstm("zoneoutlstm", "rnn_cell", unit_opts=ZONEOUT)),
     "rnn_cell__joined_norm": steps(lstm("layernormvariantslstm", "rnn_cell", unit_opts=JOINED_NORM)),
     "rnn_cell__no_norm": steps(lstm("layernormvariantslstm", "rnn_cell", unit_opts=NO_NORM)),
+    "gru": case(layer("gru", n_out=3, direction=-1), peer=False),
     "get_last_hidden_state": case(layer("get_last_hidden_state", "s", n_out=6), s=lstm("nativelstm2")),
     "get_last_hidden_state__add": case(
         layer("get_last_hidden_state", ["s", "r"], n_out=3, key="c", combine="add"),
@@ -275,6 +287,17 @@ CASES = {
         p=layer("softmax", target="labels"),
     ),
     "decide": case(layer("decide")),
+    "gru": case(layer("gru", n_out=3), peer=False),
+    "gru__reverse": case(layer("gru", n_out=4, direction=-1, initial_state="v"), peer=False),
+    "group_norm": case(layer("group_norm", groups=2), peer=False),
+    "concat": case(layer("concat", [("x", "T"), ("memory", "T")]), peer=False),
+    "concat__features": case(layer("concat", [("x", "F"), ("u", "F")]), peer=False),
+    "transpose": case(layer("transpose", "image", perm=("T", "static:1", "static:0")), image=IMAGE, peer=False),
+    "check": case(
+        layer("check", condition="known", message="no such label."),
+        known=layer("compare", "labels", kind="greater_equal", value=0),
+        peer=False,
+    ),
     # Losses
     "ce": loss("ce", "labels", kind="softmax", loss_opts={"label_smoothing": 0.1, "scale": 0.5}),
     "ce__focal": loss("ce", "labels", kind="softmax", loss_opts={"focal_loss_factor": 2.0}),

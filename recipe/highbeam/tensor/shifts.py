@@ -18,9 +18,10 @@ def shifted(x: Tensor, dim: Dim, onto: Tensor, start: int, step: int = 1, fill: 
     This is a pad and a slice, which XLA fuses. The gradient of `look_up` is a scatter, which it cannot fuse.
     """
     (out,) = onto.dims
+    x = x.masked(fill, [dim])  # which adds the batch dim if only the lengths have it
     axis, last = x.axis(dim), start + (onto.size(out) - 1) * step
     left, right = max(-start, 0), max(last + 1 - x.size(dim), 0)
-    raw = x.masked(fill, [dim]).raw
+    raw = x.raw
     if left or right:
         widths = [(left, right) if known == dim else (0, 0) for known in x.dims]
         raw = tf.pad(raw, widths, constant_values=tf.cast(fill, x.dtype))
