@@ -130,7 +130,8 @@ def _status(path: tk.AbstractPath, known: dict[str, Status]) -> Status:
     if job.job_id() not in known:
         awaited = {_status(needed, known) for needed in job._sis_inputs}
         failed, started = (glob.glob(pattern, root_dir=job._sis_path()) for pattern in ("error.*", "log.*"))
-        if failed or "failed" in awaited:
+        # A job that is out of retries or refused by Slurm leaves no error file. The built-in manager marks it.
+        if failed or getattr(job, "_sis_failed", False) or "failed" in awaited:
             known[job.job_id()] = "failed"
         else:
             known[job.job_id()] = "running" if started or "running" in awaited else "waiting"
