@@ -51,7 +51,8 @@ class Model:
         self._prepared: set[Hashable] = set()
         self._weights_loaded = False
         self._prepare(task)
-        if any(isinstance(node.layer, Choice) for node in self.network.graph.nodes.values()):
+        nodes = self.network.graph.nodes
+        if self.network.search_output_layer in nodes and any(isinstance(node.layer, Choice) for node in nodes.values()):
             self.network.plan("search")  # A name that only search reads should fail before training, not after it.
 
     def forward(self, batch: Sequences, layers: Sequence[str] = ("output",)) -> dict[str, list[np.ndarray]]:

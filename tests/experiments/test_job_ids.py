@@ -1,0 +1,38 @@
+"""What an edit of the default experiment runs again."""
+
+import subprocess
+import sys
+
+PINNED = """
+PINS
+"""
+
+
+def kinds(ids):
+    return sorted(job_id.rpartition("/")[2].partition(".")[0] for job_id in ids)
+
+
+def test_ids_are_those_of_the_release(directory):
+    assert sorted(directory.job_ids()) == PINNED.split()
+
+
+def test_another_beam_size_reruns_only_search_scoring_and_the_table(directory):
+    before = directory.job_ids()
+    directory.edit("(1, 12)", "(1, 8)")
+    assert kinds(directory.job_ids() - before) == ["ResultsJob", "ScoreJob", "SearchJob"]
+
+
+def test_editing_the_body_of_a_callback_reruns_training(directory):
+    directory.edit("def train(", "def damp(source, **_):\n    return source(0) * 0.5\n\n\ndef train(")
+    directory.edit("model.network()", '{**model.network(), "keys": {"class": "eval", "from": "encoder", "eval": damp}}')
+    before = directory.job_ids()
+    directory.edit("* 0.5", "* 0.25")
+    changed = set(kinds(directory.job_ids() - before))
+    assert changed == {"WriteConfigJob", "TrainJob", "MakeModelJob", "SearchJob", "ScoreJob", "ResultsJob"}
+
+
+def test_building_the_graph_imports_nothing_heavy(directory):
+    code = "import sys, config; config.main(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], cwd=directory.folder, text=True).split()
+    assert "highbeam_jobs.training" in modules
+    assert not {"tensorflow", "pandas", "h5py", "matplotlib"} & set(modules)
