@@ -4,7 +4,20 @@ import subprocess
 import sys
 
 PINNED = """
-PINS
+highbeam_jobs/config/WriteConfigJob.miCYdeq0LFqT
+highbeam_jobs/corpus/SplitLexiconJob.SMezdTourdE2
+highbeam_jobs/hdf/WriteHdfJob.FqezpBfjx3GF
+highbeam_jobs/hdf/WriteHdfJob.gFnOIkqhl11y
+highbeam_jobs/hdf/WriteHdfJob.pUTRm4zzcPcj
+highbeam_jobs/model/MakeModelJob.Ktjdj5OKkGNr
+highbeam_jobs/results/ResultsJob.TgXWv7XopIKQ
+highbeam_jobs/scoring/ScoreJob.5jNoQ3vIj9qO
+highbeam_jobs/scoring/ScoreJob.5vtXaQjqR69m
+highbeam_jobs/search/SearchJob.EfmqZRMDjkYc
+highbeam_jobs/search/SearchJob.bi2MTCNWQEZS
+highbeam_jobs/training/TrainJob.1eOkw7DjlbEa
+highbeam_jobs/vocabulary/BuildVocabularyJob.9Sa0szjH3XeA
+highbeam_jobs/vocabulary/BuildVocabularyJob.Xdom62sGa2HA
 """
 
 
