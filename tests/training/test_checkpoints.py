@@ -47,6 +47,14 @@ def test_a_failed_save_leaves_the_last_checkpoint_alone(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_only_this_trainings_drafts_are_cleared_away(tmp_path):
+    for name in ("epoch.002", "other.002"):
+        (tmp_path / f".draft-0123abcd-{name}").mkdir()
+    (tmp_path / ".draft-0123abcd-epoch.scores.json").touch()
+    CheckpointStore(tmp_path / "epoch").remove_drafts()
+    assert [path.name for path in tmp_path.iterdir()] == [".draft-0123abcd-other.002"]
+
+
 def test_files_that_cannot_be_read_are_named(tmp_path):
     path = CheckpointStore(tmp_path / "epoch").save(after(1), WEIGHTS, {})
     file = path / "weights.safetensors"

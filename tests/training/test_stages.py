@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from highbeam.training.checkpoints import read_optimizer, read_weights
 from highbeam.training.trainer import train
@@ -15,6 +16,7 @@ def get_network(epoch, **kwargs):
 """
 
 
+@pytest.mark.slow
 def test_a_widened_lstm_keeps_its_gates_also_when_resumed_at_the_change(tmp_path, caplog):
     train(toy.config(tmp_path, GROWING, network=None, num_epochs=1))
     caplog.clear()

@@ -113,8 +113,11 @@ class CheckpointStore:
 
     def remove_drafts(self) -> None:
         """Clear away what a killed run was writing or removing."""
-        for path in self.prefix.parent.glob(f".draft-????????-{glob.escape(self.prefix.name)}.[0-9][0-9][0-9]*"):
+        drafts = f".draft-????????-{glob.escape(self.prefix.name)}"
+        for path in self.prefix.parent.glob(f"{drafts}.[0-9][0-9][0-9]*"):
             shutil.rmtree(path)
+        for path in self.prefix.parent.glob(f"{drafts}.scores.json"):
+            path.unlink()
 
 
 def read_weights(path: StrPath) -> dict[str, np.ndarray]:

@@ -28,8 +28,9 @@ from highbeam.training.tensorboard import EventFile
 log = logging.getLogger(__name__)
 
 _READ_FOR_THE_MODEL = (
-    *("task", "network", "get_network", "pretrain", "extern_data", "num_inputs", "num_outputs", "target"),
-    *("behavior_version", "debug_print_layer_output_template", "debug_print_layer_output_shape"),
+    *("task", "network", "get_network", "pretrain", "behavior_version"),
+    *("extern_data", "num_inputs", "num_outputs", "default_input", "target", "search_output_layer"),
+    *("debug_print_layer_output_template", "debug_print_layer_output_shape"),
 )
 
 

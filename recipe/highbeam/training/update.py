@@ -71,7 +71,10 @@ class Updater:
         if limit := self._options.gradient_clip_norm:
             values = [tf.clip_by_norm(value, limit) for value in values]
         if limit := self._options.gradient_clip_global_norm:
-            values, _ = tf.clip_by_global_norm(values, limit)
+            # Written as the step's check of the gradients is, so that XLA can compute the sums once for both.
+            norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(value)) for value in values]))
+            factor = limit / tf.maximum(norm, limit)
+            values = [value * factor for value in values]
         return dict(zip(gradients, values, strict=True))
 
 
