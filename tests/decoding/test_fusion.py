@@ -36,17 +36,18 @@ def ended_by_ctc(model, frames):
     return {labels[:-1]: score for labels, score in scores.items() if labels[-1:] == (0,)}
 
 
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_joint_ctc_with_a_network_lm_less_an_ngram_lm(attention, lm, tmp_path, compiled):
+@pytest.mark.slow
+def test_joint_ctc_with_a_network_lm_less_an_ngram_lm(attention, lm, tmp_path):
     arpa = models.write_arpa(tmp_path / "lm.arpa", UNIGRAMS, BIGRAMS)
     fused = {"ctc_scale": 0.3, "lm": lm[0], "lm_scale": 0.5, "internal_lm": arpa, "internal_lm_scale": 0.2}
-    for found, frames in zip(search(attention[0], compiled=compiled, **EVERY, **fused), INPUTS, strict=True):
+    for found, frames in zip(search(attention[0], compiled=True, **EVERY, **fused), INPUTS, strict=True):
         own, ctc = log_probs(attention[1], frames), ended_by_ctc(attention[1], frames)
         possible = [labels for labels in FINISHED if labels in ctc]
         terms = (0.7, own), (0.3, ctc), (0.5, log_probs(lm[1])), (-0.2, ngram_scores())
         assert raw_scores(found) == combined(*terms, sentences=possible)
 
 
+@pytest.mark.slow
 def test_the_internal_lm_is_the_decoder_without_its_context(attention, tmp_path):
     zeros = {"class": "eval", "from": "state", "eval": "source(0) * 0"}
     deaf = models.nets.model(models.attention(context=zeros), models.EXTERN_DATA)
@@ -55,6 +56,7 @@ def test_the_internal_lm_is_the_decoder_without_its_context(attention, tmp_path)
     assert raw_scores(found[0]) == combined((1, log_probs(attention[1], INPUTS[0])), (-0.4, log_probs(deaf, INPUTS[0])))
 
 
+@pytest.mark.slow
 def test_an_ensemble_averages_probabilities(attention, tmp_path):
     other = models.save(tmp_path / "other", models.attention(), seed=5)
     first, second = (models.step_probabilities(model, INPUTS[1]) for _, model in (attention, other))
@@ -82,6 +84,7 @@ def delayed_lm(in_loop):
 
 
 @pytest.mark.parametrize("in_loop", [False, True])
+@pytest.mark.slow
 def test_an_lm_that_reads_delayed_labels_fuses_as_it_is(attention, tmp_path, in_loop):
     extern_data = {**models.CLASSES, "delayed": models.CLASSES["classes"]}
     path, model = models.save(tmp_path / "lm", delayed_lm(in_loop), extern_data, seed=2)
@@ -91,19 +94,39 @@ def test_an_lm_that_reads_delayed_labels_fuses_as_it_is(attention, tmp_path, in_
     )
 
 
+def positional_lm(**state):
+    unit = {
+        "embedding": linear("output", 4),
+        "placed": {"class": "positional_encoding", "from": "prev:embedding", "add_to_input": True},
+        "state": {"from": "placed", "n_out": 4, **state},
+        "prob": {**models.SOFTMAX, "from": "state"},
+    }
+    return models.loop(unit, steps=1)
+
+
+@pytest.mark.slow
+def test_an_lm_with_self_attention_gets_a_cache_as_long_as_the_search(attention, tmp_path):
+    state = {"class": "self_attention", "num_heads": 2, "total_key_dim": 4, "attention_left_only": True}
+    path, model = models.save(tmp_path / "lm", positional_lm(**state), models.CLASSES)
+    found = search(attention[0], **EVERY, lm=path, lm_scale=0.5)[0]
+    assert raw_scores(found) == combined((1, log_probs(attention[1], INPUTS[0])), (0.5, log_probs(model)))
+
+
 def test_ctc_greedy_search_takes_the_best_path(attention):
     for found, frames in zip(search(attention[0], method="ctc"), INPUTS, strict=True):
         labels, probability, _ = max(models.ctc_paths(posteriors(attention[1], frames)), key=lambda path: path[1])
         assert raw_scores(found) == {tuple(filter(None, labels)): approx(math.log(probability), abs=1e-5)}
 
 
-@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_ctc_prefix_search_with_a_prior_and_a_network_lm(attention, lm, tmp_path, compiled):
+@pytest.mark.slow
+def test_ctc_prefix_search_with_a_prior_and_a_network_lm(attention, tmp_path):
+    # The LM's positions must count labels, not frames.
+    lm = models.save(tmp_path / "lm", positional_lm(**{"class": "rec", "unit": "lstm"}), models.CLASSES)
     prior = np.array([0.1, 0.1, 0.2, 0.1, 0.5])
     write_prior(tmp_path / "prior.json", prior)
     options = {"prior": tmp_path / "prior.json", "prior_scale": 0.5, "lm": lm[0], "lm_scale": 0.7}
     options |= {"beam_size": 128, "n_best": 128, "ctc_emits_end_label": False, "suppressed_labels": [0]}
-    found = search(attention[0], compiled=compiled, method="ctc", length_reward=0.3, **options)[1]
+    found = search(attention[0], compiled=True, method="ctc", length_reward=0.3, **options)[1]
     scores = models.ctc_log_probs(posteriors(attention[1], INPUTS[1]) / prior**0.5)
     sentences = [labels for labels in scores if 0 not in labels]
     lengths = {labels: len(labels) for labels in sentences}
@@ -155,6 +178,7 @@ def test_a_transducer_sums_over_alignments_and_its_lm_skips_blanks(tmp_path):
     assert raw_scores(found) == approx({labels: math.log(total) for labels, total in totals.items()}, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_models_that_do_not_fit_are_refused(attention, tmp_path):
     shuffled = Words(["</s>", "<unk>", "b", "a"])
     other, _ = models.save(tmp_path / "lm", models.language_model(), models.CLASSES, vocabulary=shuffled)

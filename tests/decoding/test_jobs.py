@@ -16,6 +16,9 @@ from highbeam.reports.attention import read_attention
 from highbeam_jobs.forward import ForwardJob, PriorJob
 from highbeam_jobs.lm import CompileArpaJob, PerplexityJob
 from highbeam_jobs.search import SearchJob, TuneSearchJob
+from highbeam_setups.corpora import Data, Part
+from highbeam_setups.recognition import Recognizer
+from highbeam_setups.results import Results
 from highbeam_sis.api import tk
 from highbeam_sis.in_process import experiment
 from tests.decoding import models
@@ -115,3 +118,17 @@ def test_forward_prior_and_perplexity_jobs(attention, lm, dataset):
     assert frames == approx(np.concatenate(attention[1].forward({"data": FRAMES}, ["ctc"])["ctc"]), abs=1e-5)
     assert np.exp(read_log_prior(prior.out_prior.get_path())) == approx(frames.mean(0), abs=1e-5)
     assert perplexity.out_perplexity.get() == approx(np.exp(-models.log_probs(lm[1])[3,] / 2), rel=1e-4)
+
+
+def test_a_recognizer_tunes_on_dev_and_searches_the_test_data_with_the_result(tmp_path):
+    def part(name):
+        corpus, hdf = (tk.Path(f"/{name}.{suffix}", hash_overwrite=name + suffix) for suffix in ("jsonl", "hdf"))
+        return Part(name, corpus, (hdf,))
+
+    with experiment(tmp_path):
+        data = Data(part("train"), part("dev"), (part("test"),), {}, None, None, None)
+        recognizer = Recognizer("system", tk.Path("/model", hash_overwrite="model"), data, Results("experiment"))
+        job = recognizer.recognize(data.test, Search(beam_size=4, ctc_scale=[0.1, 0.3], keep_attention=True))
+        tuning = job.search.ctc_scale.creator
+        assert (tuning.dataset, tuning.reference, job.dataset) == (data.dev.dataset, data.dev.corpus, data.test.dataset)
+        assert tuning.search == Search(beam_size=4, ctc_scale=[0.1, 0.3])

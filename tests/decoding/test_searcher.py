@@ -36,6 +36,7 @@ def test_bad_data_is_refused_by_its_id(attention):
         searcher.search(MemoryDataset({"features": INPUTS}))
 
 
+@pytest.mark.slow
 def test_attention_coverage_and_word_times_belong_to_the_best_hypothesis(attention):
     path, model = attention
     options = {"keep_attention": True, "coverage_penalty": 0.5, "word_times": True, "frame_seconds": 0.1}

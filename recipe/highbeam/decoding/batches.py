@@ -42,7 +42,10 @@ class Batches:
         self._dataset, self._inputs = dataset, inputs
         self._chosen = np.arange(len(dataset)) if chosen is None else np.asarray(chosen, int)
         lengths = {key: every[self._chosen] for key in inputs if (every := dataset.lengths(key)) is not None}
-        self._plan = plan_inference(lengths, len(self), limits, Costs(Costs.frame_seconds(work, 1), _COMPILE_SECONDS))
+        costs = Costs(Costs.frame_seconds(work, 1), _COMPILE_SECONDS)
+        self._plan = plan_inference(lengths, len(self), limits, costs)
+        frames = max((int(each.sum()) for each in lengths.values()), default=len(self))
+        self.worth_compiling = frames * costs.seconds_per_frame > _COMPILE_SECONDS
 
     def __len__(self) -> int:
         return len(self._chosen)

@@ -54,10 +54,10 @@ def load_variant(directory: ModelDirectory, edit: Callable[[Arguments], Argument
     return model
 
 
-def searches(model: Model) -> bool:
-    """Whether the network has a loop that chooses labels."""
-    nodes = model.network.templates("search").plan.reads
-    return any(isinstance(node.layer, Choice) and node.layer.needs_loop(searching=True) for node in nodes)
+def own_beam_size(model: Model) -> int | None:
+    """That of the network's widest choice. None if it has no loop that chooses labels."""
+    layers = (node.layer for node in model.network.templates("search").plan.reads)
+    return max((each.beam_size for each in layers if isinstance(each, Choice) and each.needs_loop(True)), default=None)
 
 
 def inputs_of(model: Model, task: str, layers: Sequence[str] = ()) -> dict[str, Input]:

@@ -19,8 +19,6 @@ from highbeam.network.extern_data import parse_extern_data
 from highbeam.progress import progress_bar
 from highbeam.search import score_labels
 
-_KEY = "classes"
-
 
 class Likelihood(NamedTuple):
     log_prob: float
@@ -37,11 +35,12 @@ def likelihood(
     """Of the dataset's `classes`, which are labels of `vocabulary`, under a network or an n-gram model."""
     end_label = vocabulary.end_label or 0
     lm = open_language_model(lm_path, vocabulary, end_label)
-    inputs = parse_extern_data({_KEY: {"dim": vocabulary.size, "sparse": True}})
+    key = "classes" if "classes" in dataset.keys else "data"  # as RETURNN's LmDataset calls its sentences
+    inputs = parse_extern_data({key: {"dim": vocabulary.size, "sparse": True}})
     batches = Batches(dataset, inputs, limits, lm.work)
 
     def scored(batch: Batch) -> tf.Tensor:
-        labels, lengths = batch.streams[_KEY]
+        labels, lengths = batch.streams[key]
         decoder, memory, _ = lm.stepper(batch, 1, labels.shape[1], {"unknown_word_penalty": 0.0})
         return tf.reduce_sum(score_labels(decoder, memory, labels[:, None], lengths[:, None], end_label), [1, 2])
 
@@ -51,7 +50,7 @@ def likelihood(
             log_probs = np.asarray(program(batch), np.float64)[: len(ids)]
             for row in np.flatnonzero(~np.isfinite(log_probs)):
                 raise HighbeamError(f"{lm_path}: gives {ids[row]!r} the log probability {log_probs[row]}.")
-            total, count = total + float(log_probs.sum()), count + int(batch.streams[_KEY].lengths.sum())
+            total, count = total + float(log_probs.sum()), count + int(batch.streams[key].lengths.sum())
     if not count:
         raise HighbeamError("A perplexity needs at least one label, but the data has none.")
     return Likelihood(total, count)

@@ -12,10 +12,10 @@ from highbeam.decoding.models import (
     Stepper,
     inputs_of,
     load_variant,
+    own_beam_size,
     parameter_count,
     require_same_labels,
     rows_of,
-    searches,
     stepper_of,
 )
 from highbeam.decoding.options import Search
@@ -48,6 +48,7 @@ Scales = Mapping[str, Scale]
 _Scaled = list[tuple[Stepper, Scale]]
 
 _CTC_BEAM_SIZE = 16
+_FACTS_OF_THE_MODEL = ("ctc_layer", "ctc_emits_end_label", "frame_seconds")  # defaults that suit every method
 
 
 class Found(NamedTuple):
@@ -65,9 +66,11 @@ class SearchProgram:
         config = directory.config(overrides={"debug_print_layer_output_template": False} if quiet else None)
         self.model = config.make_model(directory.epoch)
         self.vocabulary = vocabulary = directory.target_vocabulary
-        defaults = {"method": "network" if searches(self.model) else "ctc", **config.get("search_options", {})}
+        defaults = {"method": "network" if own_beam_size(self.model) else "ctc", **config.get("search_options", {})}
+        if search.method not in (None, defaults["method"]):
+            defaults = {name: value for name, value in defaults.items() if name in _FACTS_OF_THE_MODEL}
         self.search = search = Search.parse(defaults | search.given())
-        if search.method == "network" and not searches(self.model):
+        if search.method == "network" and not own_beam_size(self.model):
             raise HighbeamError(f"{directory.path}: method='network' needs a loop with a 'choice', but it has none.")
 
         self.ctc = None
@@ -90,7 +93,7 @@ class SearchProgram:
     def work(self) -> int:
         """Roughly the multiply-adds per input frame."""
         models = sum(map(parameter_count, [self.model, *self._members]))
-        beam_size = self.search.beam_size or 1
+        beam_size = self.search.beam_size or own_beam_size(self.model) or 1
         added = beam_size * sum(lm.work for lm in self._lms.values())
         return added + models * (beam_size if self.search.method == "network" else 1)
 
@@ -138,7 +141,7 @@ class SearchProgram:
     # Searches
 
     def _search_ctc(self, batch: Batch, scales: Scales, posteriors: Stream) -> tuple[Found, SearchOptions]:
-        given = self._library_options(scales)
+        given = {name: value for name, value in self._library_options(scales).items() if value is not False}
         is_plain = not self._lms and given.keys() <= {"beam_size", "blank_label", "n_best"} and given["n_best"] == 1
         beam_size = given.pop("beam_size", 1 if is_plain else max(_CTC_BEAM_SIZE, self.search.n_best or 1))
         options = SearchOptions.with_blank(beam_size, **given | {"blank_label": self._ctc_blank, "merge_paths": True})

@@ -57,7 +57,8 @@ def decode(
 
     from highbeam.decoding.searcher import Searcher
 
-    found = Searcher(model, search, quiet=True).search(dataset, BatchLimits(max_seqs, batch_size)).transcripts
+    searcher = Searcher(model, search, compiled=None, quiet=True)
+    found = searcher.search(dataset, BatchLimits(max_seqs, batch_size)).transcripts
     if jsonl:
         transcripts.write_n_best(jsonl, found)
     if ctm:
