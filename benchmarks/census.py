@@ -24,6 +24,7 @@ from unittest import mock
 
 from highbeam.config import Config, load_config
 from highbeam.errors import HighbeamError
+from highbeam.importers.returnn import standalone
 
 _WITH_EFFECT = re.compile(
     r"(subprocess|shutil|socket)\.|os\.(system|exec|fork|posix_spawn|spawn|kill|mkdir|remove|rename|rmdir|link|symlink|"
@@ -77,11 +78,22 @@ def stubbed_site() -> Iterator[None]:
             _guarding = False
 
 
-def obstacle(file: Path, task: str) -> str | None:
+def network_fingerprint(config: Config) -> str:
+    """The network, its inputs and all code that it reaches."""
+    try:
+        return standalone(config, epoch=None).render()
+    except HighbeamError:
+        return str(config.path)
+
+
+def obstacle(file: Path, task: str, built: set[str]) -> str | None:
     try:
         with stubbed_site():
-            config: Config = load_config(file, task)
-            config.templates()
+            config = load_config(file, task)
+            # Many configs differ only in their training options, and building takes a second.
+            if (fingerprint := network_fingerprint(config)) not in built:
+                config.templates()
+                built.add(fingerprint)
     except HighbeamError as error:
         return str(error).removeprefix(str(file)).lstrip(":0123456789 ")
     return None
@@ -108,17 +120,20 @@ def main() -> None:
     sys.addaudithook(refuse_effects)
     warnings.simplefilter("ignore")
     stopped = collections.defaultdict(list)
+    built: set[str] = set()
     started = time.process_time()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name, file in configs.items():
-            if cause := obstacle(file, arguments.task):
+            if cause := obstacle(file, arguments.task, built):
                 stopped[kind_of(cause)].append(name)
             if arguments.verbose:
                 print(f"{name}\t{cause!r}", flush=True)
     for kind, names in sorted(stopped.items(), key=lambda item: -len(item[1])):
         print(f"{len(names):4}  {kind}\n      such as {names[0]}")
-    built = len(configs) - sum(map(len, stopped.values()))
-    print(f"{built} of {len(configs)} configs build their templates, in {time.process_time() - started:.0f} s of CPU.")
+    count, seconds = len(configs) - sum(map(len, stopped.values())), time.process_time() - started
+    print(
+        f"{count} of {len(configs)} configs ({len(built)} networks) build their templates, in {seconds:.0f} s of CPU."
+    )
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def write_model_directory(
             raise HighbeamError(
                 f"A model's config must load wherever it is moved to, but a copy fails: {cause}"
             ) from None
-        write_weights(draft, {**weights, **_preloaded_for_search(copy, epoch)})
+        write_weights(draft, {**weights, **preloaded_for_search(copy, epoch)})
         for name, part in ((_TARGET_VOCABULARY, target_vocabulary), (_FRONT_END, front_end)):
             if part is not None:
                 part.save(draft / name)
@@ -114,14 +114,10 @@ def check_is_free(path: StrPath) -> None:
         raise HighbeamError(f"{path} exists already, so nothing was written.")
 
 
-def search_preloads(config: Config) -> dict[str, Preload]:
-    """Where the weights lie that no checkpoint holds because only search uses them, such as a language model's."""
+def preloaded_for_search(config: Config, epoch: int | None) -> dict[str, np.ndarray]:
+    """The weights that no checkpoint holds because only search uses them, such as a language model's."""
     given = config.get("preload_from_files") or {}
-    return {name: Preload.parse(entry) for name, entry in given.items() if entry and not entry.get("init_for_train")}
-
-
-def _preloaded_for_search(config: Config, epoch: int | None) -> dict[str, np.ndarray]:
-    entries = search_preloads(config)
+    entries = {name: Preload.parse(entry) for name, entry in given.items() if entry and not entry.get("init_for_train")}
     if not entries:
         return {}
     shapes = {path: parameter.shape for path, parameter in config.templates(epoch).parameters.items()}

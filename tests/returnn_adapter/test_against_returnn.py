@@ -16,6 +16,7 @@ from highbeam.data.learn_vocabulary import learn_vocabulary
 from highbeam.data.readers import open_corpus
 from highbeam.data.settings import Units
 from highbeam.model_directory import ModelDirectory
+from highbeam.training.checkpoints import read_state
 from tests.data.helpers import peer_python
 from tests.returnn_adapter.published import librispeech_config
 
@@ -114,3 +115,11 @@ def test_the_librispeech_config_gives_returnns_features_and_hypotheses_from_flac
     for ours, result in zip(features, results, strict=True):
         np.testing.assert_allclose(ours, result["data"]["data"], atol=1e-4)
     objective_and_hypotheses_agree(librispeech, results, directory, features)
+
+
+def test_the_librispeech_config_trains(librispeech, tmp_path, monkeypatch):
+    monkeypatch.chdir(librispeech)
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["train", "returnn.config", "--model", str(tmp_path / "model"), "--num-epochs", "3"])
+    first, _, last = (epoch.scores["dev_score_ctc"] for epoch in read_state(tmp_path / "model.003").history)
+    assert last < first

@@ -98,6 +98,7 @@ def test_a_vocabulary_of_another_size_is_refused(site):
 def test_older_names_are_found():
     stored = {"s/rec/rnn/lstm_cell/weights": W, "s/rec/rnn/lstm_cell/biases": W[0], "n/batch_norm/n_x_mean": W[:1]}
     shapes = {"s/rec/lstm_cell/kernel": (2, 3), "s/rec/lstm_cell/bias": (3,), "n/batch_norm/v2_mean": (3,)}
+    stored[".95.a__b/W"], shapes["_a-b/W"] = W, (2, 3)
     assert {path: values.shape for path, values in as_parameters(stored, shapes).items()} == shapes
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import logging
 import re
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,11 +16,9 @@ from highbeam.data.front_end import FrontEnd, TextFrontEnd
 from highbeam.data.vocabulary import Vocabulary
 from highbeam.errors import HighbeamError, suggest
 from highbeam.files import StrPath
-from highbeam.model_directory import ModelDirectory, search_preloads, write_model_directory
-from highbeam.returnn.checkpoints import as_parameters, checkpoint_epoch, checkpoint_prefix, read_checkpoint
+from highbeam.model_directory import ModelDirectory, preloaded_for_search, write_model_directory
+from highbeam.returnn.checkpoints import as_parameters, checkpoint_epoch, checkpoint_prefix, read_checkpoint, scope_name
 from highbeam.returnn.datasets import returnn_front_end, returnn_target_vocabulary, returnn_vocabulary
-from highbeam.training.checkpoints import write_weights
-from highbeam.training.preload import preload
 
 if TYPE_CHECKING:
     from highbeam.network.templates import Templates
@@ -38,6 +35,7 @@ _DECODING_SETTINGS = (
 )
 _SETTINGS_THAT_MUST_BE_OFF = ("window", "context_window", "rec_use_global_rec_step_offset")
 _DATASETS = ("search_data", "dev", "eval", "train")
+_LOOK_UP = r"""(?:config(?:\(\))?\.\w+|typed_value|typed_dict(?:\.get)?)[(\[]\\*['"](\w+)"""
 
 
 def import_returnn(
@@ -54,7 +52,7 @@ def import_returnn(
     stored, epoch = read_checkpoint(checkpoint), checkpoint_epoch(checkpoint)
     templates = loaded.templates(epoch)
     shapes = {path: parameter.shape for path, parameter in templates.parameters.items()}
-    weights = as_parameters(stored, shapes) | _preloaded(loaded, shapes)
+    weights = as_parameters(stored, shapes) | preloaded_for_search(loaded, epoch)
     _check_weights(weights, templates, f"{checkpoint} does not fit {loaded.path}")
 
     labels, front_end = _target_vocabulary(loaded, vocabulary), _front_end(loaded)
@@ -88,9 +86,6 @@ def standalone(config: Config, epoch: int | None) -> ExperimentConfig:
     return result
 
 
-_LOOK_UP = r"""(?:config(?:\(\))?\.\w+|typed_value|typed_dict(?:\.get)?)[(\[]\\*['"](\w+)"""
-
-
 def _config_near(checkpoint: Path) -> Path:
     folder = checkpoint.absolute().parent
     found = [*folder.glob("*.config"), *folder.parent.glob("*.config")]
@@ -110,17 +105,6 @@ def _checkpoint_of(config: Config) -> Path:
     return Path(max(saved, key=lambda path: (checkpoint_epoch(path) == wanted, checkpoint_epoch(path) or 0)))
 
 
-def _preloaded(config: Config, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
-    entries = search_preloads(config)
-    with tempfile.TemporaryDirectory() as scratch:
-        for index, (name, entry) in enumerate(entries.items()):
-            wanted = {path.replace(entry.prefix, ""): shape for path, shape in shapes.items() if entry.prefix in path}
-            converted = Path(scratch, str(index), Path(entry.filename).name)
-            write_weights(converted, as_parameters(read_checkpoint(entry.filename), wanted))
-            entries[name] = entry.model_copy(update={"filename": str(converted)})
-        return preload(entries, shapes).weights
-
-
 def _check_weights(weights: Mapping[str, np.ndarray], templates: Templates, problem: str) -> None:
     for path, parameter in templates.parameters.items():
         if path not in weights:
@@ -128,7 +112,7 @@ def _check_weights(weights: Mapping[str, np.ndarray], templates: Templates, prob
         if weights[path].shape != parameter.shape:
             raise HighbeamError(f"{problem}: its {path!r} has the shape {weights[path].shape}, not {parameter.shape}.")
     # A variable that a layer had in training and lacks here, such as a bias, would change the numbers unnoticed.
-    layers = {path.rpartition("/")[0] for path in templates.parameters}
+    layers = {scope_name(path.rpartition("/")[0]) for path in templates.parameters}
     for name in sorted(weights.keys() - templates.parameters.keys()):
         if name.rpartition("/")[0].removesuffix("/batch_norm") in layers:
             raise HighbeamError(f"{problem}: it has {name!r}, for which the layer has no use.")

@@ -53,30 +53,34 @@ def as_parameters(stored: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[i
                 variables[path] = variables[path].reshape(shapes[path])
     for path in shapes.keys() - variables.keys():
         if path.endswith("/W_re"):
-            _cell_to_native(variables, path.removesuffix("W_re"), unclaimed)
+            scope = path.removesuffix("W_re")
+            if parts := _take(variables, unclaimed, scope, "cell/kernel", "cell/bias"):
+                kernel, bias = map(_swap_gates, parts)
+                units = len(bias) // 4
+                variables.update({f"{scope}W": kernel[:-units], path: kernel[-units:], f"{scope}b": bias})
         elif (cell := _LSTM_CELL.search(path)) and cell[1] == "kernel":
-            _native_to_cell(variables, path[: cell.start()], path.removesuffix("kernel"))
+            scope = path[: cell.start()]
+            if parts := _take(variables, unclaimed, scope, "W", "W_re", "b"):
+                *matrices, bias = map(_swap_gates, parts)
+                variables.update({path: np.concatenate(matrices), f"{path.removesuffix('kernel')}bias": bias})
     return variables
+
+
+def scope_name(path: str) -> str:
+    """How RETURNN spells a layer's path in the names of its variables."""
+    escaped = re.sub(r"""[:(){}&+*'" ,-]""", "__", path.encode("ascii", "ignore").decode())
+    return re.sub(r"(?<![^/])_", f".{ord('_')}.", escaped)
 
 
 def _plain_name(name: str) -> str:
     name = _LSTM_CELL.sub(lambda cell: "cell/bias" if cell[1].startswith("bias") else "cell/kernel", name)
-    return _BATCH_NORM.sub(r"batch_norm/\1", name)
+    return scope_name(_BATCH_NORM.sub(r"batch_norm/\1", name))
 
 
-def _cell_to_native(variables: dict[str, np.ndarray], scope: str, unclaimed: Mapping[str, str]) -> None:
-    names = [unclaimed.get(f"{scope}cell/{part}") for part in ("kernel", "bias")]
-    if all(name in variables for name in names):
-        kernel, bias = (_swap_gates(variables.pop(str(name))) for name in names)
-        units = len(bias) // 4
-        variables.update({f"{scope}W": kernel[:-units], f"{scope}W_re": kernel[-units:], f"{scope}b": bias})
-
-
-def _native_to_cell(variables: dict[str, np.ndarray], scope: str, cell: str) -> None:
-    names = [scope + part for part in ("W", "W_re", "b")]
-    if all(name in variables for name in names):
-        forward, recurrent, bias = (_swap_gates(variables.pop(name)) for name in names)
-        variables.update({f"{cell}kernel": np.concatenate([forward, recurrent]), f"{cell}bias": bias})
+def _take(variables: dict[str, np.ndarray], unclaimed: Mapping[str, str], scope: str, *parts: str) -> list[np.ndarray]:
+    """Remove and return these variables of one layer, if all of them are there."""
+    names = [unclaimed.get(scope_name(scope + part), "") for part in parts]
+    return [variables.pop(name) for name in names] if all(name in variables for name in names) else []
 
 
 def _swap_gates(values: np.ndarray) -> np.ndarray:
