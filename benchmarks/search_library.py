@@ -1,4 +1,4 @@
-"""Time the searches with models that cost next to nothing, and n-gram models at two sizes.
+"""Measure the CPU time of the searches with models that cost next to nothing, and n-gram models at two sizes.
 
 python benchmarks/search_library.py [CASE...]
 """
@@ -53,9 +53,9 @@ def measure(name: str, steps: int, function: Callable[..., Any], *arguments: Any
     arguments = tf.nest.map_structure(tf.convert_to_tensor, arguments)
     seconds = []
     for _ in range(4):
-        start = time.perf_counter()
+        start = time.process_time()
         program(*arguments).numpy()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
     print(f"{name:50} {1000 * min(seconds) / steps:7.3f} ms a step, {seconds[0] - min(seconds):4.1f} s to compile")
 
 
@@ -113,13 +113,13 @@ def write_arpa(path: Path, size: int, word_count: int) -> None:
 def ngrams(size: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_arpa(Path(folder, "lm.arpa"), size, LABELS)
-        start = time.perf_counter()
+        start = time.process_time()
         model = search.read_arpa(Path(folder, "lm.arpa"))
-        print(f"{len(model.ngrams.log_probs) - 2:,} n-grams: read in {time.perf_counter() - start:.1f} s", end=", ")
+        print(f"{len(model.ngrams.log_probs) - 2:,} n-grams: read in {time.process_time() - start:.1f} s", end=", ")
         model.save(Path(folder, "saved"))
-        start = time.perf_counter()
+        start = time.process_time()
         search.NgramModel.load(Path(folder, "saved"))
-        print(f"loaded in {time.perf_counter() - start:.2f} s")
+        print(f"loaded in {time.process_time() - start:.2f} s")
 
     def fused(lm: Any, table: Any, lengths: Any, *arrays: Any) -> Any:
         return attention_search(BEAM, table, lengths, Term(lm(*arrays), 0.5))
