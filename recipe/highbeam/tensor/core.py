@@ -153,6 +153,7 @@ class Tensor:
             return self
         # Select rather than multiply: padding may hold inf, and 0 * inf is NaN.
         result = where(self.mask(pending), self, value)
+        result = result.transpose((*result.without(*self.dims), *self.dims))
         return replace(result, zero_padded=known | frozenset(pending)) if value == 0 else result
 
     def _dynamic(self, dims: Iterable[Dim] | None) -> list[Dim]:
