@@ -1,13 +1,12 @@
 """Grapheme-to-phoneme conversion on the CMU dictionary, with an attention LSTM. It takes minutes on a laptop."""
 
-from highbeam.config import ExperimentConfig
 from highbeam.scoring.options import G2P_METRICS, G2P_OPTIONS
-from highbeam_jobs.config import WriteConfigJob
 from highbeam_jobs.training import TrainJob
 from highbeam_setups.corpora import Data, cmudict
 from highbeam_setups.networks import AttentionLstm, Blstm
 from highbeam_setups.recognition import Recognizer, Search
 from highbeam_setups.results import Results
+from highbeam_setups.training import train_model
 
 MODEL = AttentionLstm(
     encoder=Blstm(depth=2, size=128, embedding=64),
@@ -20,20 +19,8 @@ MODEL = AttentionLstm(
 
 
 def train(data: Data, model: AttentionLstm = MODEL) -> TrainJob:
-    config = ExperimentConfig(
-        {
-            "extern_data": data.extern_data,
-            "network": model.network(),
-            "train": {**data.train.dataset, "partition_epoch": 4},  # four checkpoints in one pass over the data
-            "dev": data.dev.dataset,
-            "num_epochs": 4,
-            "max_seqs": 96,
-            "optimizer": {"class": "adam", "epsilon": 1e-8},
-            "learning_rate": 5e-3,
-            "learning_rate_schedule": {"class": "linear", "warmup_fraction": 0.05},
-        }
-    )
-    return TrainJob(WriteConfigJob(config).out_config, config.settings["num_epochs"])
+    """One pass over the data, with four checkpoints on the way."""
+    return train_model(data, model, num_epochs=4, partition_epoch=4, max_seqs=96, learning_rate=5e-3)
 
 
 def py(limit: int | None = None) -> None:

@@ -1,7 +1,7 @@
 """A neural language model over an experiment's target labels, for fusion and rescoring."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from highbeam.config import ExperimentConfig
 from highbeam_jobs.config import WriteConfigJob
@@ -9,7 +9,7 @@ from highbeam_jobs.lm import PerplexityJob
 from highbeam_jobs.model import MakeModelJob
 from highbeam_jobs.training import TrainJob
 from highbeam_setups.corpora import Data
-from highbeam_setups.networks.parts import Layers, dropout, label_choice, label_softmax, linear
+from highbeam_setups.networks.parts import Builder, Layers, dropout, label_choice, label_softmax, linear
 from highbeam_sis.api import tk
 
 _TRAINING = {
@@ -20,10 +20,6 @@ _TRAINING = {
     "learning_rate": 5e-3,
     "learning_rate_schedule": {"class": "linear", "warmup_fraction": 0.05},
 }
-
-
-class Builder(Protocol):
-    def network(self) -> Layers: ...
 
 
 @dataclass(frozen=True)

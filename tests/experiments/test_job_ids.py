@@ -37,7 +37,8 @@ def test_another_beam_size_reruns_only_search_scoring_and_the_table(directory):
 
 def test_editing_the_body_of_a_callback_reruns_training(directory):
     directory.edit("def train(", "def damp(source, **_):\n    return source(0) * 0.5\n\n\ndef train(")
-    directory.edit("model.network()", '{**model.network(), "keys": {"class": "eval", "from": "encoder", "eval": damp}}')
+    keys = '{"class": "eval", "from": "encoder", "eval": damp}'
+    directory.edit("max_seqs=96", f'max_seqs=96, network=model.network() | {{"keys": {keys}}}')
     before = directory.job_ids()
     directory.edit("* 0.5", "* 0.25")
     changed = set(kinds(directory.job_ids() - before))

@@ -52,7 +52,7 @@ class Network:
             losses = loss_nodes(graph, training) if task == "train" else []
             outputs = [path for node in losses for path in loss_paths(node)]
             main = self.search_output_layer if searching else "output"
-            if main in graph.nodes or searching or not outputs:
+            if searching or not outputs or (main in graph.nodes and not graph.nodes[main].layer.only_on_search):
                 outputs.append(graph.root.resolve(main))
             outputs += [
                 node.path

@@ -1,5 +1,7 @@
 """The CTC forward algorithm."""
 
+import functools
+
 import tensorflow as tf
 
 from highbeam.dims import Dim, implicit_dim
@@ -8,9 +10,10 @@ from highbeam.tensor.products import dot
 from highbeam.tensor.reductions import reduce
 from highbeam.tensor.scan import Values, scan
 from highbeam.tensor.shapes import gather
+from highbeam.tensor.shifts import length_of, shifted
 
 # Stands for log 0. It is finite, so that differences of it are no NaN.
-_NEVER = -1e30
+NEVER = -1e30
 
 
 def ctc_log_likelihood(
@@ -19,35 +22,29 @@ def ctc_log_likelihood(
     """The log probability of `target` summed over all alignments, and whether there is any. Blank is the last label."""
     states = implicit_dim("ctc:states", 2 * target.size(target_time) + 1, "spatial")
     state, blank = positions(states), log_probs.size(labels) - 1
-    length = target.lengths.get(target_time)
-    last = maximum(length, 0) * 2 if length else Tensor(tf.constant(2 * target.size(target_time)), ())
+    last = length_of(target, target_time) * 2
 
     # Even states are blanks. An odd one may be reached straight from the label before it, unless that is the same.
     is_label = (state % 2).equals(1)
     label = where(is_label, gather(target.cast(tf.int32), target_time, state // 2), blank).as_sparse(None)
-    may_skip = is_label & ~label.equals(_shifted(label, states, 2, blank))
+    may_skip = is_label & ~label.equals(shifted(label, states, state, -2, fill=blank))
     one_hot = label.equals(positions(labels)).cast(log_probs.dtype)
-    emissions = dot(maximum(log_probs, _NEVER), one_hot, labels)
+    emissions = dot(maximum(log_probs, NEVER), one_hot, labels)
 
     def step(_: Tensor, previous: Values, inputs: Values, constants: Values) -> tuple[Values, Values]:
         stay = previous["alpha"]
-        advance = _shifted(stay, states, 1, _NEVER)
-        skip = where(may_skip, _shifted(stay, states, 2, _NEVER), _NEVER)
-        return {"alpha": maximum(elementwise(_log_add, stay, advance, skip) + inputs["emission"], _NEVER)}, {}
+        advance = shifted(stay, states, state, -1, fill=NEVER)
+        skip = where(may_skip, shifted(stay, states, state, -2, fill=NEVER), NEVER)
+        return {"alpha": maximum(elementwise(log_add, stay, advance, skip) + inputs["emission"], NEVER)}, {}
 
-    start = broadcast(where(state.equals(0), 0.0, _NEVER), emissions, dims=emissions.without(time))
+    start = broadcast(where(state.equals(0), 0.0, NEVER), emissions, dims=emissions.without(time))
     final, _ = scan(step, log_probs.positions(time), {"alpha": start}, {"emission": emissions}, {})
     ends = state.equals(last) | state.equals(last - 1)
-    likelihood = reduce(where(ends, final["alpha"], _NEVER), "logsumexp", states)
+    likelihood = reduce(where(ends, final["alpha"], NEVER), "logsumexp", states)
     # Written so that a NaN counts as possible, and so is not hidden.
-    return likelihood, ~(likelihood < _NEVER / 2)
+    return likelihood, ~(likelihood < NEVER / 2)
 
 
-def _shifted(x: Tensor, dim: Dim, by: int, fill: float) -> Tensor:
-    padded = tf.pad(x.raw, [(by * (known == dim), 0) for known in x.dims], constant_values=tf.constant(fill, x.dtype))
-    return x.like(padded[(slice(None),) * x.axis(dim) + (slice(-by),)])
-
-
-def _log_add(a: tf.Tensor, b: tf.Tensor, c: tf.Tensor) -> tf.Tensor:
-    top = tf.stop_gradient(tf.maximum(tf.maximum(a, b), c))
-    return top + tf.math.log(tf.exp(a - top) + tf.exp(b - top) + tf.exp(c - top))
+def log_add(*terms: tf.Tensor) -> tf.Tensor:
+    top = tf.stop_gradient(functools.reduce(tf.maximum, terms))
+    return top + tf.math.log(sum(tf.exp(term - top) for term in terms))

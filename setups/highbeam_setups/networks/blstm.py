@@ -16,24 +16,24 @@ class Blstm:
     """By how much to shorten time after each of the first layers."""
     dropout: float = 0.0
 
-    def layers(self) -> Layers:
+    def layers(self, source: str = "data") -> Layers:
         layers: Layers = {}
-        source = ["data"]
+        sources = [source]
         if self.embedding:
-            layers["embedding"] = linear("data", self.embedding, with_bias=False, forward_weights_init="random_normal")
-            source = ["embedding"]
+            layers["embedding"] = linear(source, self.embedding, with_bias=False, forward_weights_init="random_normal")
+            sources = ["embedding"]
         for index in range(self.depth):
             lstm = {
                 "class": "rec",
                 "unit": "lstm",
-                "from": source,
+                "from": sources,
                 "n_out": self.size,
                 **dropout(index and self.dropout),
             }
-            source = [f"lstm{index}_fw", f"lstm{index}_bw"]
-            layers |= {source[0]: {**lstm, "direction": 1}, source[1]: {**lstm, "direction": -1}}
+            sources = [f"lstm{index}_fw", f"lstm{index}_bw"]
+            layers |= {sources[0]: {**lstm, "direction": 1}, sources[1]: {**lstm, "direction": -1}}
             if index < len(self.pooling):
                 pool = {"class": "pool", "mode": "max", "padding": "same", "pool_size": (self.pooling[index],)}
-                layers[f"lstm{index}_pool"] = {**pool, "from": source}
-                source = [f"lstm{index}_pool"]
-        return {**layers, "encoder": {"class": "copy", "from": source}}
+                layers[f"lstm{index}_pool"] = {**pool, "from": sources}
+                sources = [f"lstm{index}_pool"]
+        return {**layers, "encoder": {"class": "copy", "from": sources}}

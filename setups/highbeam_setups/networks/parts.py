@@ -1,5 +1,6 @@
 """Layers that several builders use."""
 
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 Layer = dict[str, Any]
@@ -9,8 +10,27 @@ _CTC_FRAME_SIZE = 48
 
 
 class Encoder(Protocol):
-    def layers(self) -> Layers:
-        """Layers from `data` to one named `encoder`."""
+    def layers(self, source: str = "data") -> Layers:
+        """Layers from `source` to one named `encoder`."""
+
+
+class Builder(Protocol):
+    def network(self) -> Layers: ...
+
+
+@dataclass(frozen=True)
+class SpecAugmented:
+    """An encoder whose input is masked in training. The options are those of the `spec_augment` layer."""
+
+    encoder: Encoder
+    frames_per_time_mask: int = 100
+    max_frames: int = 20
+    max_features: int = 10
+    start_step: int = 0
+
+    def layers(self, source: str = "data") -> Layers:
+        options = {name: value for name, value in vars(self).items() if name != "encoder"}
+        return {"augmented": {"class": "spec_augment", "from": source, **options}, **self.encoder.layers("augmented")}
 
 
 def linear(source: str | list[str], size: int, activation: str | None = None, **options: Any) -> Layer:

@@ -1,0 +1,36 @@
+"""From data and a network builder to a training job."""
+
+from typing import Any
+
+from highbeam.config import ExperimentConfig
+from highbeam_jobs.config import WriteConfigJob
+from highbeam_jobs.training import TrainJob
+from highbeam_setups.corpora import Data
+from highbeam_setups.networks.parts import Builder
+
+_DEFAULTS = {
+    "optimizer": {"class": "adam", "epsilon": 1e-8},
+    "learning_rate_schedule": {"class": "linear", "warmup_fraction": 0.05},
+}
+
+
+def train_model(
+    data: Data, builder: Builder, *, num_epochs: int, partition_epoch: int | None = None, **settings: Any
+) -> TrainJob:
+    """Train with Adam, at a rate that warms up and then falls linearly. `settings` are keys of the training config.
+
+    With `partition_epoch`, that many epochs make one pass over the data.
+    """
+    parts = {} if partition_epoch is None else {"partition_epoch": partition_epoch}
+    search = {"search_options": options} if (options := getattr(builder, "search_options", None)) else {}
+    config = {
+        "extern_data": data.extern_data,
+        "network": builder.network(),
+        "train": {**data.train.dataset, **parts},
+        "dev": data.dev.dataset,
+        "num_epochs": num_epochs,
+        **_DEFAULTS,
+        **search,
+        **settings,
+    }
+    return TrainJob(WriteConfigJob(ExperimentConfig(config)).out_config, num_epochs)
