@@ -1,4 +1,4 @@
-"""English to German with a small Transformer on Multi30k. For your own text, use `parallel_text` in place of `multi30k`."""
+"""English to German with a small Transformer on Multi30k. For your own text, use `parallel_text` instead."""
 
 from highbeam.scoring.options import ScoringOptions
 from highbeam_setups.corpora import multi30k

@@ -16,7 +16,7 @@ class Ctc:
 
 @dataclass(frozen=True)
 class Transducer:
-    """A monotonic transducer with label 0 as its blank. Training sums over all alignments, and search walks the frames."""
+    """A monotonic transducer with label 0 as its blank. Training sums over alignments; search walks the frames."""
 
     search_options: ClassVar[dict[str, Any]] = {"blank_label": 0, "merge_paths": True}
 

@@ -8,7 +8,7 @@ from highbeam_setups.networks.parts import Layer, Layers, dropout, label_choice,
 
 @dataclass(frozen=True)
 class Blocks:
-    """The sizes of a stack, and the residual blocks that it is made of. Each block's layers end in one called `name`."""
+    """The sizes of a stack, and its residual blocks. Each block's layers end in one called `name`."""
 
     size: int = 256
     heads: int = 4
