@@ -23,7 +23,9 @@ def returnn_search(weights, beam_size, limit):
     return [labels for _, labels in beam]
 
 
-@pytest.mark.parametrize("options", [SearchOptions(4), SearchOptions(4, n_best=2, tail_rows=5)])
+@pytest.mark.parametrize(
+    "options", [SearchOptions(4), pytest.param(SearchOptions(4, n_best=2, tail_rows=5), marks=pytest.mark.slow)]
+)
 def test_default_rule_is_returnns_for_each_sequence_alone(options):
     memory = toy_memory(1, len(LIMITS), labels=5)
     result = compiled(lambda memory: beam_search(Toy(), memory, options, max_lengths=LIMITS, max_steps=9))(memory)
@@ -117,6 +119,7 @@ def test_a_proposal_may_give_total_scores():
             assert each.raw_score == pytest.approx(np.polyval(scores, 0.5), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("apart", [False, True])
 def test_nan_is_reported_by_id_and_spares_the_neighbours(apart):
     options, clean = SearchOptions(2, separate_finished=apart, n_best=1), toy_memory(6, 3, labels=600)

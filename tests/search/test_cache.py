@@ -36,7 +36,8 @@ def step_scores(weights, labels):
     return log_softmax(context @ weights["out"])[np.arange(len(labels)), labels]
 
 
-@pytest.mark.parametrize("more", [{"tail_rows": 3}, pytest.param({"separate_finished": True}, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("more", [{"tail_rows": 3}, {"separate_finished": True}])
 def test_pinned_cache_gives_the_scores_of_full_self_attention(more):
     memory, limits = toy_memory(0, 6, labels=8, sharpness=0.5), np.array([7, 2, 4, 7, 3, 7], np.int32)
     options = SearchOptions(4, start_label=START, min_length=2, **more)

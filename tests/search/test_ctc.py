@@ -55,7 +55,8 @@ def textbook_prefix_search(frames, beam_size, blank):
     return {prefix: np.log(both.sum()) for prefix, both in beam.items()}
 
 
-@pytest.mark.parametrize("labels", [pytest.param(5, marks=pytest.mark.slow), 12])
+@pytest.mark.slow
+@pytest.mark.parametrize("labels", [5, 12])
 @few_examples
 @given(SEEDS)
 def test_narrow_prefix_search_prunes_like_the_textbook(labels, seed):
@@ -65,6 +66,7 @@ def test_narrow_prefix_search_prunes_like_the_textbook(labels, seed):
         assert_ranked_like(found, textbook_prefix_search(log_probs.values[row, : log_probs.lengths[row]], 4, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("blank", "lm_labels", "lm_end_label"), [(0, 3, 0), (2, 2, None)])
 def test_prefix_search_with_language_model_prior_and_reward(blank, lm_labels, lm_end_label):
     log_probs, lm_memory = posteriors(1, LENGTHS, 3), toy_memory(2, len(LENGTHS), lm_labels)
@@ -138,7 +140,7 @@ def joint_program(blank, emits_end_label):
     return compiled(run)
 
 
-@pytest.mark.parametrize(("blank", "emits_end_label"), [(0, False), (3, True)])
+@pytest.mark.parametrize(("blank", "emits_end_label"), [pytest.param(0, False, marks=pytest.mark.slow), (3, True)])
 @few_examples
 @given(SEEDS)
 def test_joint_search_equals_enumeration(blank, emits_end_label, seed):

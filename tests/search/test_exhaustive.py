@@ -54,7 +54,9 @@ def program(mode):
     return compiled(lambda memory, scales: beam_search(Toy(), memory, MODES[mode][0](*scales), **limits))
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "mode", ["normalised", *(pytest.param(mode, marks=pytest.mark.slow) for mode in list(MODES)[1:])]
+)
 @settings(max_examples=8)
 @given(seed=st.integers(0, 10**6), a=st.floats(0, 2), b=st.floats(0, 1), r=st.floats(0.5, 2))
 def test_wide_beam_equals_enumeration(mode, seed, a, b, r):
@@ -73,6 +75,7 @@ def test_wide_beam_equals_enumeration(mode, seed, a, b, r):
         assert all(each.finished == (len(each.labels) < LIMITS[row]) for each in found)
 
 
+@pytest.mark.slow
 def test_without_an_end_label_all_sequences_of_the_given_length_finish():
     options = replace(PLAIN, end_label=None, ends_at_limit=True)
     memory, limits = toy_memory(5, 3), np.array([3, 0, 2], np.int32)

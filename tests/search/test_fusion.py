@@ -38,11 +38,13 @@ def test_one_program_serves_all_scales():
     assert len(traces) == 1
 
 
+@pytest.mark.slow
 def test_ensemble_averages_probabilities():
     ensemble = Ensemble(Term(Toy(), 2, 0), Term(Toy(), 1, 1), Term(Toy(), 1, 2))
     check(compiled(lambda memory: search(ensemble, memory))(MEMORY), lambda x: np.log([0.5, 0.25, 0.25] @ np.exp(x)))
 
 
+@pytest.mark.slow
 def test_rescoring_a_complete_list_equals_fusion():
     result = compiled(lambda memory: rescore(search(Toy(), memory[0]), WIDE, Toy(), memory[1], scale=0.7))(MEMORY)
     check(result, lambda scores: scores[0] + 0.7 * scores[1])

@@ -84,7 +84,9 @@ def scores_of(make_lm, arrays, sentences):
     return program(arrays, labels, lengths)[0].sum(1)
 
 
-@pytest.mark.parametrize(("order", "word_count", "unknown"), [(1, 3, []), (4, 3, ["<unk>"]), (2, 70, [])])
+@pytest.mark.parametrize(
+    ("order", "word_count", "unknown"), [(1, 3, []), (4, 3, ["<unk>"]), pytest.param(2, 70, [], marks=pytest.mark.slow)]
+)
 def test_label_lm_follows_the_back_off_formula(tmp_path, order, word_count, unknown):
     words = [f"w{number}" for number in range(word_count)]
     table, labels = random_table(order, words + unknown, order), ["<end>", "rare", *words]
@@ -110,7 +112,14 @@ UNITS = {
 }
 
 
-@pytest.mark.parametrize(("units", "penalty"), [("characters", 2.0), ("first pieces", None), ("last pieces", 3.0)])
+@pytest.mark.parametrize(
+    ("units", "penalty"),
+    [
+        ("characters", 2.0),
+        pytest.param("first pieces", None, marks=pytest.mark.slow),
+        pytest.param("last pieces", 3.0, marks=pytest.mark.slow),
+    ],
+)
 def test_word_lm_scores_sum_to_the_sentence_score(tmp_path, units, penalty):
     texts, boundaries, spellings = UNITS[units]
 
@@ -127,6 +136,7 @@ def test_word_lm_scores_sum_to_the_sentence_score(tmp_path, units, penalty):
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_ctc_search_with_a_word_lm_equals_enumeration(tmp_path):
     spelled = {"a": [1], "ab": [1, 2], "ba": [2, 1]}
     table, log_probs = random_table(1, spelled, 2), posteriors(0, [4, 3], 4)

@@ -81,7 +81,7 @@ def merging_program(monotonic):
     return compiled(lambda *inputs: search(*inputs, SearchOptions.with_blank(12, BLANK), monotonic=monotonic))
 
 
-@pytest.mark.parametrize("monotonic", [False, True])
+@pytest.mark.parametrize("monotonic", [False, pytest.param(True, marks=pytest.mark.slow)])
 @settings(max_examples=8)
 @given(st.integers(0, 10**6))
 def test_merged_scores_are_sums_over_alignments(monotonic, seed):
@@ -104,6 +104,7 @@ def test_unmerged_search_lists_each_alignment_with_its_frames():
         assert found == [path for path in paths if path[1]]
 
 
+@pytest.mark.slow
 def test_fusion_adds_an_external_and_subtracts_an_internal_language_model():
     weights, encoded = example(2)
     memory = {"external": toy_memory(3, 4), "internal": toy_memory(4, 4)}
