@@ -90,6 +90,15 @@ def test_the_prior_is_the_mean_over_frames(attention):
     assert estimate_prior(attention[0], DATASET, compiled=False) == approx(frames.mean(0), abs=1e-6)
 
 
+@pytest.mark.parametrize("activation", ["softmax", "log_softmax"])
+def test_posteriors_are_understood_behind_other_layers(tmp_path, activation):
+    network = {"scores": models.linear("data", 4, activation), "output": {"class": "dropout", "from": "scores"}}
+    path, model = models.save(tmp_path / "model", network)
+    frames = np.concatenate(model.forward({"data": INPUTS})["output"])
+    expected = frames if activation == "softmax" else np.exp(frames)
+    assert estimate_prior(path, DATASET, compiled=False) == approx(expected.mean(0), abs=1e-6)
+
+
 def test_perplexity_counts_end_labels(lm, tmp_path):
     loss = lm[1].losses({"classes": TARGETS})["objective"]
     assert likelihood(lm[0], VOCABULARY, LABELLED, compiled=False).perplexity == approx(np.exp(loss / 6), rel=1e-5)

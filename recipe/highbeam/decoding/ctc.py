@@ -11,6 +11,7 @@ from highbeam.errors import HighbeamError
 from highbeam.files import StrPath, read_lines
 from highbeam.layers.losses import Ctc
 from highbeam.model import Model
+from highbeam.network.graph import Node
 from highbeam.network.results import Report
 
 PRIOR_FORMAT = Format("prior", 1)
@@ -23,7 +24,7 @@ class Posteriors:
     model: Model
     layer: str
     label_count: int
-    is_linear: bool  # probabilities, not their logarithms or logits
+    is_linear: bool  # known to give probabilities, not their logarithms or logits
 
     @classmethod
     def find(cls, model: Model, layer: str | None) -> "Posteriors":
@@ -40,26 +41,22 @@ class Posteriors:
                 f"CTC needs a layer with scores over [time, labels], but {path!r} is no such layer. "
                 "Name one with ctc_layer."
             )
-        return cls(model, path, dims[1].size or 0, _gives_probabilities(model, path))
+        return cls(model, path, dims[1].size or 0, _is_trained_as_probabilities(graph.node_of(path)))
 
     def log_probs(self, batch: Batch) -> tuple[Stream, Report]:
         outputs, report = self.model.forward_program(batch, [self.layer], task="search")
         values, lengths = outputs[self.layer]
         values = tf.cast(values, tf.float32)
-        if self.is_linear:
-            return Stream(tf.math.log(tf.maximum(values, np.finfo(np.float32).tiny)), lengths[1]), report
-        return Stream(tf.nn.log_softmax(values), lengths[1]), report
+        # A softmax may lie behind other layers. Logits never look like a distribution in every frame.
+        is_distribution = (tf.reduce_min(values, 2) >= 0) & (tf.abs(tf.reduce_sum(values, 2) - 1) < 0.02)
+        is_linear = self.is_linear | tf.reduce_all(is_distribution | ~tf.sequence_mask(lengths[1], values.shape[1]), 1)
+        logits = tf.where(is_linear[:, None, None], tf.math.log(tf.maximum(values, np.finfo(np.float32).tiny)), values)
+        return Stream(tf.nn.log_softmax(logits), lengths[1]), report
 
 
-def _gives_probabilities(model: Model, path: str) -> bool:
-    graph = model.network.graph
-    node = graph.node_of(path)
-    while node.class_name in ("copy", "subnetwork") and not node.loss:
-        node = graph.node_of(node.resolve(node.layer.inputs(searching=True)[0]))
-    activation = getattr(node.layer, "activation", None)
-    if isinstance(node.loss, Ctc):
-        return not node.loss.output_in_log_space and activation != "log_softmax"
-    return activation in ("softmax", "exp")
+def _is_trained_as_probabilities(node: Node) -> bool:
+    in_log_space = getattr(node.layer, "activation", None) == "log_softmax"
+    return isinstance(node.loss, Ctc) and not node.loss.output_in_log_space and not in_log_space
 
 
 def write_prior(path: StrPath, probabilities: np.ndarray) -> None:
