@@ -76,7 +76,7 @@ class Builder:
         self.label_counts: dict[str, int] = {}
         """For each input that is embedded, the number of its labels."""
         self.parameter_names: dict[torch.Tensor, str] = {}
-        self._names = {"data", "output"}
+        self.names = {"data"}
         self._made: dict[Hashable, Value] = {}
         self._owners: dict[tuple[torch.Tensor, str], str] = {}
 
@@ -101,8 +101,8 @@ class Builder:
         if is_shareable and (known := self._made.get(repr(layer))):
             return replace(result, layer=known.layer)
         name = name or self._name(kind, hint, is_main="trainable" in options)
-        result = self._made[repr(layer)] = replace(result, layer=unused(name, self._names))
-        self._names.add(result.layer)
+        result = self._made[repr(layer)] = replace(result, layer=unused(name, self.names))
+        self.names.add(result.layer)
         self.layers[result.layer] = layer
         return result
 
@@ -137,7 +137,7 @@ class Builder:
         """A module's path names the layer that does its work, and prefixes the names of its other layers."""
         module = self.step.module
         is_main = (is_main and not hint) or (self.step.is_whole_module and kind in ("activation", "dropout", "pool"))
-        return module if module and is_main and module not in self._names else f"{module}.{hint or kind}".lstrip(".")
+        return module if module and is_main and module not in self.names else f"{module}.{hint or kind}".lstrip(".")
 
     def owner_of(self, parameter: torch.Tensor, kind: str) -> str | None:
         return self._owners.get((parameter, kind))

@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 from highbeam.dims import Dim, FeatureDim, batch_dim
 from highbeam.errors import HighbeamError
 from highbeam.importers.pytorch.builder import Builder, Step, Value, dtype_name
+from highbeam.importers.pytorch.limits import Limits
 from highbeam.importers.pytorch.operators import CONVERTERS
 from highbeam.importers.pytorch.operators.arithmetic import as_value, checked, combine
 from highbeam.importers.pytorch.operators.factories import bind_item
@@ -81,7 +82,8 @@ def _is_known(node: Node) -> bool:
 
 def _simplified(exported: ExportedProgram) -> ExportedProgram:
     """The program with no work done in place, and with PyTorch's own expansions of the operators that we lack."""
-    variable = {node for node in exported.graph.find_nodes(op="placeholder") if node.name not in constants_of(exported)}
+    constants = constants_of(exported)
+    variable = {node for node in exported.graph.find_nodes(op="placeholder") if node.name not in constants}
     unknown = []
     for node in (node for node in exported.graph.nodes if node.op == "call_function"):
         if variable.intersection(node.all_input_nodes):
@@ -113,6 +115,7 @@ class _Walk:
         for spec in (spec for spec in specs if spec.kind == OutputKind.BUFFER_MUTATION):
             raise HighbeamError(f"The module changes {spec.target!r} when it runs. Export it in eval mode.")
         returned = [x for x, spec in zip(output.args[0], specs, strict=True) if spec.kind == OutputKind.USER_OUTPUT]
+        self.builder.names.update(batch_axes)
         self._read_inputs()
         for node in self._needed(returned):
             self.results[node] = self._result(node)
@@ -167,11 +170,11 @@ class _Walk:
             b.label_counts[layer] = count
             self.extern_data[key]["sparse_dim"] = FeatureDim(f"{key}_labels", count)
         x = Value(layer, tuple((dims[axis],) if axis in dims else () for axis in range(len(shape))), dtype)
-        return b.without_units(x if given.length is None else self._within_limits(x, given.length))
+        return b.without_units(x if given.length is None else self._within_limits(x, given.length, given.limits))
 
-    def _within_limits(self, x: Value, length: sympy.Expr) -> Value:
+    def _within_limits(self, x: Value, length: sympy.Expr, allowed: Limits) -> Value:
         """A module's lower limit mostly stems from tracing, and is tried when verifying. A file's cannot be."""
-        b, (least, most) = self.builder, self.program.limits(length)
+        b, least, most = self.builder, allowed.least, allowed.most
         limits = [("less_equal", "most", most)] * (most is not None)
         limits += [("greater_equal", "least", least)] * (least > 2 and self.program.is_file)
         for relation, word, limit in limits:
@@ -231,8 +234,9 @@ class _Walk:
         """A size or other Python number in a batch of one sequence: a plain number if it is fixed, else a formula."""
         if not isinstance(size, _SYMBOLIC):
             return size
-        fixed = {symbol: n for symbol, n in self.builder.sizes.known.items() if isinstance(n, int)}
-        formula = sympy.sympify(size.node.expr.xreplace({**fixed, self.program.batch_size: sympy.Integer(1)}))
+        known = {**self.builder.sizes.known, **dict.fromkeys(self.program.batch_sizes, 1)}
+        fixed = {symbol: sympy.Integer(n) for symbol, n in known.items() if isinstance(n, int)}
+        formula = sympy.sympify(size.node.expr.xreplace(fixed))
         return int(formula) if formula.is_Integer else float(formula) if formula.is_number else formula
 
     def _part(self, node: Node, results: Any, index: int) -> Any:

@@ -5,7 +5,7 @@ import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from highbeam.errors import HighbeamError, suggest
 from highbeam.importers.pytorch.archive import first_line
+from highbeam.importers.pytorch.limits import Limits, limits_of
 from highbeam.importers.pytorch.tracing import traceable
 
 Example = torch.Tensor | Sequence[Any] | Mapping[str, Any]
@@ -33,6 +34,7 @@ class Input:
     time_axis: int | None
     length: sympy.Expr | None = None
     """The size of the time axis in the program."""
+    limits: Limits = field(default_factory=Limits)
     lengths_of: str | None = None
     """The input whose lengths this one holds."""
 
@@ -49,7 +51,7 @@ class Input:
 class Program:
     exported: ExportedProgram
     inputs: dict[str, Input]
-    batch_size: sympy.Expr
+    batch_sizes: frozenset[sympy.Expr]
     module: Callable[..., Any]
     """The truth to compare with: the user's module, or for a file the program itself."""
     is_file: bool
@@ -82,13 +84,6 @@ class Program:
         names = ["_".join(["output", *re.findall(r"\w+", pytree.keystr(path))]) for path, _ in found]
         return {name: torch.as_tensor(x) for name, (_, x) in zip(["output", *names[1:]], found, strict=True)}
 
-    def limits(self, symbol: sympy.Expr) -> tuple[int, int | None]:
-        """The range of a size for which the program holds."""
-        limits = self.exported.range_constraints.get(symbol)
-        if limits is None:
-            return 0, None
-        return max(int(limits.lower), 0), int(limits.upper) if limits.upper.is_Integer else None
-
 
 def from_module(
     module: torch.nn.Module, example: Example, axes: Mapping[str, str], lengths: Mapping[str, str]
@@ -114,15 +109,14 @@ def from_module(
             exported = torch.export.export(module, (), alone, dynamic_shapes=shapes)
     except Exception as error:
         raise HighbeamError(_explain_failed_export(error)) from error
-    placeholders = dict(
-        zip(_argument_names(exported), (name for name in alone for _ in pytree.tree_leaves(alone[name])), strict=True)
-    )
-    renamed = {name: placeholder for placeholder, name in placeholders.items()}
+    # The graph may spell the arguments' names differently.
+    leaves = [name for name in alone for _ in pytree.tree_leaves(alone[name])]
+    renamed = dict(zip(leaves, _argument_names(exported), strict=True))
     inputs = {
         renamed[name]: replace(each, name=renamed[name], lengths_of=renamed.get(each.lengths_of or ""))
         for name, each in inputs.items()
     }
-    return Program(exported, _with_lengths(inputs, exported), sympy.Integer(1), module, is_file=False)
+    return Program(exported, _with_lengths(inputs, exported), frozenset(), module, is_file=False)
 
 
 def from_exported(exported: ExportedProgram, axes: Mapping[str, str], lengths: Mapping[str, str]) -> Program:
@@ -135,14 +129,14 @@ def from_exported(exported: ExportedProgram, axes: Mapping[str, str], lengths: M
         if len(dynamic) > 1:
             raise HighbeamError(f"Input {name!r} has the dynamic axes {dynamic} besides the batch, but may have one.")
         inputs[name] = replace(each, time_axis=dynamic[0] if dynamic else None)
-    batch_size, *others = {shapes[name][each.batch_axis] for name, each in inputs.items()}
-    if others or (batch_size.is_number and batch_size != 1):
+    batch_sizes = frozenset(shapes[name][each.batch_axis] for name, each in inputs.items())
+    if any(size.is_number and size != 1 for size in batch_sizes):
         raise HighbeamError(
-            "The program's inputs need a batch axis of one dynamic size, or of size 1. Export it so, "
+            "The program's inputs need a batch axis of a dynamic size, or of size 1. Export it so, "
             'or if the batch is not their first axis, say where it is, as in axes={"x": "TBF"}.'
         )
     return Program(
-        exported, _with_lengths(_tied(inputs, lengths), exported), batch_size, exported.module(), is_file=True
+        exported, _with_lengths(_tied(inputs, lengths), exported), batch_sizes, exported.module(), is_file=True
     )
 
 
@@ -208,10 +202,12 @@ def _tied(inputs: Mapping[str, Input], lengths: Mapping[str, str]) -> dict[str, 
 
 def _with_lengths(inputs: Mapping[str, Input], exported: ExportedProgram) -> dict[str, Input]:
     shapes = _shapes(exported)
-    return {
-        name: each if each.time_axis is None else replace(each, length=shapes[name][each.time_axis])
-        for name, each in inputs.items()
-    }
+    described = dict(inputs)
+    for name, each in inputs.items():
+        if (axis := each.time_axis) is not None:
+            limits = limits_of(exported, name, axis, shapes[name][axis], each.example.shape[axis])
+            described[name] = replace(each, length=shapes[name][axis], limits=limits)
+    return described
 
 
 def _argument_names(exported: ExportedProgram) -> list[str]:

@@ -21,6 +21,7 @@ TOLERANCE = 5e-4
 _ROUNDING = 1e-6
 _MASKING = 1e30  # values beyond this stand for infinity
 _MOST_ROWS = 4
+_VARIATIONS = ((1, 3), (2 / 3, 0), (2, 0), (1, -1), (1, 2), (0.5, 0), (1, -2), (1, 4), (1, 8), (3, 0))  # times, plus
 
 Outputs = Mapping[str, torch.Tensor]
 
@@ -91,17 +92,17 @@ class Verifier:
     def _other_sizes(self, example: Row) -> Iterator[tuple[dict[sympy.Expr, int], bool]]:
         """Values for the symbols of the inputs' lengths, and whether they are inside the program's limits."""
         known: dict[sympy.Expr, int] = {}
-        for name, x in example.items():
-            if (length := self.program.inputs[name].length) is not None:
-                for symbol in length.free_symbols - known.keys():
-                    known[symbol] = int(sympy.solve(length.subs(known) - len(x), symbol)[0])
-        limits = {symbol: self.program.limits(symbol) for symbol in known}
-        for factor, added in ((1, 3), (2 / 3, 0), (2, 0), (1, -1), (1, 2), (0.5, 0), (1, 4), (1, 8), (3, 0)):
+        timed = [(each.length, each) for each in self.program.inputs.values() if each.length is not None]
+        for length, each in timed:
+            for symbol in length.free_symbols - known.keys():
+                known[symbol] = int(sympy.solve(length.subs(known) - len(example[each.name]), symbol)[0])
+        for factor, added in _VARIATIONS:
             sizes = {symbol: int(size * factor) + added + place for place, (symbol, size) in enumerate(known.items())}
-            yield {s: min(max(n, limits[s][0], 2), limits[s][1] or math.inf) for s, n in sizes.items()}, True  # type: ignore[misc]
-        for symbol, (least, _) in limits.items():
-            if least > 2 and not self.program.is_file:
-                yield known | {symbol: least - 1}, False
+            if all(each.limits.least <= length.subs(sizes) <= (each.limits.most or math.inf) for length, each in timed):
+                yield sizes, True
+        for length, each in timed if not self.program.is_file else ():
+            for least in sorted(each.limits.lower) if length.is_Symbol else ():
+                yield known | {length: least - 1}, False
 
     def _resampled(self, example: Row, sizes: Mapping[sympy.Expr, int]) -> Row:
         """The example's frames in a random order, so that labels stay valid. Constant floats would show too little."""

@@ -53,11 +53,13 @@ def _load(source: str) -> tuple[Any, Any, Any]:
         raise HighbeamError("Importing wav2vec2 needs transformers: pip install 'highbeam[torch]'.")
     import transformers
 
+    # The vector that masks frames in training is often left out, and inference does not read it.
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # it would advise training the model because of that vector
     try:
         model, loading = transformers.AutoModelForCTC.from_pretrained(
             source, dtype=torch.float32, weights_only=True, trust_remote_code=False, output_loading_info=True
         )
-        # The vector that masks frames in training is often left out, and inference does not read it.
         if missing := sorted(name for name in loading["missing_keys"] if "masked_spec_embed" not in name):
             raise ValueError(f"it lacks the weights {', '.join(missing[:3])}, so it was not fine-tuned with CTC")
         extractor = transformers.Wav2Vec2FeatureExtractor.from_pretrained(source)
@@ -66,6 +68,10 @@ def _load(source: str) -> tuple[Any, Any, Any]:
         raise HighbeamError(
             f"{source}: not a CTC model with its tokeniser and settings: {first_line(error)}."
         ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    if "phonemizer_backend" in tokenizer.init_kwargs:
+        raise HighbeamError(f"{source}: its labels are phonemes, and only models of characters can be imported.")
     return model, extractor, tokenizer
 
 
