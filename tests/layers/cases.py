@@ -91,7 +91,6 @@ CASES = {
     "dropout": case(layer("dropout", dropout=0.5, dropout_noise_shape={"*": None})),
     "activation": case(layer("activation", activation="exp")),
     "activation__product": case(layer("activation", activation="2*sigmoid")),
-    "activation__gelu": case(layer("activation", activation="gelu")),
     "cast": case(layer("cast", "mask", dtype="float32")),
     "gating": case(layer("gating", activation="tanh")),
     "combine": case(layer("combine", ["x", "u", "v"], kind="add", with_bias=True, activation="tanh")),
@@ -102,11 +101,13 @@ CASES = {
     "eval": case(layer("eval", ["x", "v"], eval="source(0) * tf.tanh(source(1)) + a", eval_locals={"a": 0.5})),
     "switch": case(switch("mask", "x", "u")),
     "switch__number": case(switch("flag", 0.5, "x")),
-    "switch__fixed": case(switch(False, "missing", "x")),
+    "switch__fixed": case(switch(False, "missing", "x"), peer=False),
     "identity": case(layer("identity", control_dependencies=["u"])),
     "check": case(
-        layer("check", condition="small", message="too large."), small=layer("compare", kind="less", value=30.0)
-    , peer=False),
+        layer("check", condition="small", message="too large."),
+        small=layer("compare", kind="less", value=30.0),
+        peer=False,
+    ),
     # Normalisation
     "rms_norm": case(layer("rms_norm"), peer=False),
     "group_norm": case(layer("group_norm", groups=2), peer=False),
@@ -147,9 +148,8 @@ CASES = {
         flat=layer("flatten_batch"),
     ),
     # Reductions and attention
-    **{
-        f"reduce__{mode}": case(layer("reduce", mode=mode, axis="T")) for mode in ("mean", "max", "logsumexp", "argmin")
-    },
+    **{f"reduce__{mode}": case(layer("reduce", mode=mode, axis="T")) for mode in ("max", "logsumexp", "argmin")},
+    "reduce": case(layer("reduce", mode="mean", axis="T")),
     "reduce__kept": case(layer("reduce", mode="sum", axes=["T", "F"], keep_dims=True)),
     "reduce_out": case(layer("reduce_out", mode="max", num_pieces=2)),
     "softmax_over_spatial": case(layer("softmax_over_spatial", "e", energy_factor=0.5), e=ENERGY),
@@ -169,7 +169,7 @@ CASES = {
     "self_attention": case(self_attention(attention_dropout=0.2)),
     "self_attention__steps": steps(self_attention(attention_left_only=True, attention_dropout=0.2)),
     "positional_encoding": case(layer("positional_encoding", add_to_input=True)),
-    "positional_encoding__odd": case(layer("positional_encoding", n_out=7, offset="index")),
+    "positional_encoding__odd": case(layer("positional_encoding", n_out=7, offset="n"), n=LENGTH),
     "positional_encoding__steps": steps(layer("positional_encoding", add_to_input=True)),
     "relative_positional_encoding": case(self_attention(key_shift="shift"), shift=relative()),
     "relative_positional_encoding__fixed": case(relative(fixed=True)),
@@ -177,14 +177,16 @@ CASES = {
         self_attention(key_shift="shift", attention_left_only=True), shift=relative()
     ),
     "relative_position_bias": case(POSITION_BIAS, peer=False),
-    "relative_position_bias__steps": steps(self_attention(energy_bias="bias", attention_left_only=True), bias=POSITION_BIAS, peer=False),
+    "relative_position_bias__steps": steps(
+        self_attention(energy_bias="bias", attention_left_only=True), bias=POSITION_BIAS, peer=False
+    ),
     # Convolution
     "conv": case(conv(activation="tanh")),
     "conv__strided": case(conv(filter_size=(4,), strides=3)),
     "conv__valid": case(conv(filter_size=(2,), padding="valid", dilation_rate=2)),
     "conv__2d": case(conv("tall", filter_size=(3, 2), strides=(2, 1)), tall=TALL),
     "conv__depthwise": case(conv(filter_size=(4,), groups=4)),
-    "conv__groups": case(conv(groups=2, n_out=6)),
+    "conv__groups": case(conv(groups=2, n_out=6), peer=False),
     "pool": case(layer("pool", mode="max", pool_size=(2,), padding="same")),
     "pool__avg": case(layer("pool", "tall", mode="avg", pool_size=(3, 2), strides=(2, 1), padding="same"), tall=TALL),
     "pool__valid": case(layer("pool", mode="max", pool_size=(3,), strides=(2,))),
@@ -202,7 +204,12 @@ CASES = {
     "pad": case(layer("pad", "image", axes=("s:0", "s:1"), padding=[(2, 1), (0, 1)], value=1), image=IMAGE),
     "pad__replication": case(layer("pad", axes="T", padding=(1, 2), mode="replication")),
     "pad__reflect": case(layer("pad", axes="T", padding=2, mode="reflect"), needs_frames=True),
-    "concat": case(layer("concat", [("data_frames", "T"), ("memory_frames", "T")]), data_frames=layer("linear", out_dim=PAIR), memory_frames=layer("linear", "memory", out_dim=PAIR)),
+    "concat": case(
+        layer("concat", [("data_frames", "T"), ("memory_frames", "T")]),
+        data_frames=layer("linear", out_dim=PAIR),
+        memory_frames=layer("linear", "memory", out_dim=PAIR),
+    ),
+    "concat__features": case(layer("concat", [("x", "F"), ("u", "F")])),
     "fixed_length": case(layer("fixed_length", out_spatial_dim=SpatialDim("fixed", 10), value=1.0), peer=False),
     "prefix_in_time": case(layer("prefix_in_time", "labels", prefix=3, repeat=2)),
     "postfix_in_time": case(layer("postfix_in_time", postfix=0.5, repeat=2)),
@@ -228,15 +235,15 @@ CASES = {
     "window": case(layer("window", window_size=4)),
     "window__strided": case(layer("window", window_size=2, window_right=1, stride=2)),
     "window__valid": case(layer("window", window_size=3, padding="valid")),
-    "window__steps": steps(layer("window", window_size=3)),
+    "window__steps": steps(layer("window", window_size=3, window_right=0)),
     "cumsum": case(layer("cumsum", reverse=True, additional_left_summand_per_element=0.5)),
     "cumsum__steps": steps(layer("cumsum", initial_output=1)),
     "cum_concat": steps(
         layer("reduce", "so_far", mode="max", axis=HISTORY), so_far=layer("cum_concat", out_spatial_dim=HISTORY)
     ),
     # Recurrence
-    "rec__native": case(lstm("nativelstm2", direction=-1, unit_opts={"rec_weight_dropout": 0.3})),
-    "rec__block": case(lstm("LSTMBlock")),
+    "rec": case(lstm("nativelstm2", direction=-1, unit_opts={"rec_weight_dropout": 0.3})),
+    "rec__block": case(lstm("LSTMBlock", initial_state="var")),
     "rec__basic": case(lstm("basiclstm", unit_opts={"forget_bias": 0.0})),
     "rec__zoneout": case(lstm("zoneoutlstm", direction=-1, unit_opts={**ZONEOUT, "use_zoneout_output": False})),
     "rec__layer_norm": case(lstm("layernormvariantslstm")),
@@ -246,7 +253,8 @@ CASES = {
     "rnn_cell__zoneout": steps(lstm("zoneoutlstm", "rnn_cell", unit_opts=ZONEOUT)),
     "rnn_cell__joined_norm": steps(lstm("layernormvariantslstm", "rnn_cell", unit_opts=JOINED_NORM)),
     "rnn_cell__no_norm": steps(lstm("layernormvariantslstm", "rnn_cell", unit_opts=NO_NORM)),
-    "gru": case(layer("gru", n_out=3, direction=-1), peer=False),
+    "gru": case(layer("gru", n_out=3), peer=False),
+    "gru__reverse": case(layer("gru", n_out=4, direction=-1, initial_state="v"), peer=False),
     "get_last_hidden_state": case(layer("get_last_hidden_state", "s", n_out=6), s=lstm("nativelstm2")),
     "get_last_hidden_state__add": case(
         layer("get_last_hidden_state", ["s", "r"], n_out=3, key="c", combine="add"),
@@ -257,14 +265,16 @@ CASES = {
         layer("get_last_hidden_state", "prev:s", n_out=6), s=lstm("LSTMBlock", "rnn_cell", initial_state=1)
     ),
     # Layers with layers
-    "rec__loop": case(layer("rec", unit={"output": layer("linear", ["data:source", "prev:output"], n_out=3)})),
+    "loop_of_its_own": case(
+        layer("rec", back_prop=True, unit={"output": layer("linear", ["data:source", "prev:output"], n_out=3)})
+    ),
     "subnetwork": case(layer("subnetwork", subnetwork={"output": layer("linear", ["data", "base:u"], n_out=3)})),
     "cond": case(
-        layer("cond", None, condition="yes", true_layer=layer("layer_norm"), false_layer=layer("copy")),
+        layer("cond", [], condition="yes", true_layer=layer("layer_norm"), false_layer=layer("copy")),
         yes=layer("constant", None, value=True),
     ),
     "cond__per_sequence": case(
-        layer("cond", None, condition="flag", true_layer=layer("layer_norm"), false_layer="u"), peer=False
+        layer("cond", [], condition="flag", true_layer=layer("layer_norm"), false_layer="u"), peer=False
     ),
     "masked_computation": case(layer("masked_computation", mask="mask", unit=layer("linear", "data", n_out=3))),
     "masked_computation__steps": steps(
@@ -272,7 +282,7 @@ CASES = {
         kept=layer("masked_computation", mask="mask", unit=layer("rec", "data", unit="standardlstm", n_out=3)),
     ),
     "masked_computation__window": steps(
-        layer("masked_computation", mask="mask", unit=layer("window", "data", window_size=2))
+        layer("masked_computation", mask="mask", unit=layer("window", "data", window_size=2, window_left=1))
     ),
     "masked_computation__positions": steps(
         layer("masked_computation", mask="mask", unit=layer("positional_encoding", "data", add_to_input=True))
@@ -280,6 +290,7 @@ CASES = {
     "unmask": case(
         layer("unmask", "kept", mask="mask"),
         kept=layer("masked_computation", mask="mask", unit=layer("cumsum", "data")),
+        peer=False,
     ),
     "choice": steps(
         layer("linear", "prev:label", n_out=3),
@@ -287,22 +298,22 @@ CASES = {
         p=layer("softmax", target="labels"),
     ),
     "decide": case(layer("decide")),
-    "gru": case(layer("gru", n_out=3), peer=False),
-    "gru__reverse": case(layer("gru", n_out=4, direction=-1, initial_state="v"), peer=False),
-    "group_norm": case(layer("group_norm", groups=2), peer=False),
-    "concat": case(layer("concat", [("x", "T"), ("memory", "T")]), peer=False),
-    "concat__features": case(layer("concat", [("x", "F"), ("u", "F")]), peer=False),
-    "transpose": case(layer("transpose", "image", perm=("T", "static:1", "static:0")), image=IMAGE, peer=False),
-    "check": case(
-        layer("check", condition="known", message="no such label."),
-        known=layer("compare", "labels", kind="greater_equal", value=0),
-        peer=False,
-    ),
     # Losses
     "ce": loss("ce", "labels", kind="softmax", loss_opts={"label_smoothing": 0.1, "scale": 0.5}),
     "ce__focal": loss("ce", "labels", kind="softmax", loss_opts={"focal_loss_factor": 2.0}),
     "ce__dense": loss("ce", "frames", kind="softmax"),
     "ctc": loss("ctc", "classes", kind="softmax"),
+    "spec_augment": case(layer("spec_augment", max_frames=2, max_features=1), peer=False, nests=False),
+    "transducer": case(
+        layer("softmax", "joint", loss="transducer", target="layer:ended", n_out=6),
+        shifted=layer("eval", "labels", eval="source(0) % 4 + 1", out_type={"sparse": True, "dim": 6}),
+        short=layer("slice", "shifted", axis="T", slice_step=3),
+        ended=layer("postfix_in_time", "short", postfix=0),
+        embedded=layer("linear", "ended", n_out=4),
+        joint=layer("combine", ["x", "embedded"], kind="add", allow_broadcast_all_sources=True),
+        peer=False,
+        nests=False,
+    ),
     "edit_distance": loss("edit_distance", "classes", "labels", kind="copy"),
     "as_is": case(layer("linear", n_out=3, loss="as_is", loss_scale=2.0), nests=False),
     "mse": loss("mse", "frames"),

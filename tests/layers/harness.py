@@ -19,8 +19,8 @@ _ON_TIME = {"same_dim_tags_as": {"t": TIME}}
 EXTERN_DATA = {
     "data": {"dim": 3, **_ON_TIME},
     "frames": {"dim": 3, **_ON_TIME},
-    "labels": {"dim": 5, "sparse": True, **_ON_TIME},
-    "memory": {"dim": 3},
+    "labels": {"dim": 5, "sparse": True, "available_for_inference": True, **_ON_TIME},
+    "memory": {"dim": 3, "available_for_inference": True},
     "classes": {"dim": 5, "sparse": True},
     "steps": {"dim": 3},
     "vector": {"dim": 3, "shape": (3,)},
@@ -78,19 +78,20 @@ def network(names, *, nested=False, moved_out=True, junk="junk"):
     """`<name>.y` is a case's output. If `nested`, a loop runs the cases on whole sequences, other ones at each step."""
     keys = {"x": "data", "memory": "memory", "v": "vector", "labels": "labels", "index": "index"}
     given = {f"{name}0": layer("copy", f"data:{key}") for name, key in keys.items()}
-    cases = {name: layer("subnetwork", [], subnetwork=_with_inputs(CASES[name].layers, junk)) for name in names}
+    cases = {name: layer("subnetwork", "x0", subnetwork=_with_inputs(CASES[name].layers, junk)) for name in names}
     stepwise = CASES[names[0]].stepwise
     if not (stepwise or nested):
         return given | cases | {f"{name}.y": layer("copy", name) for name in names}
 
     unit = {name: layer("copy", f"base:{name}") for name in given}
     if stepwise:
-        unit |= {"x0": layer("copy", "data:source"), "labels0": layer("copy", "data:labels")}
+        unit |= {"x0": layer("copy", "data:source"), "labels0": layer("gather_nd", "base:labels0", position=":i")}
     else:
         unit |= {name: layer("combine", [f"base:{name}", "data:source"], kind="add") for name in ("x0", "v0")}
         unit["index0"] = layer("reduce", "data:source", mode="argmax", axis="F")
     unit |= {**cases, "output": layer("copy", names[0])}
     loop = layer("rec", "data" if stepwise else "data:steps", unit=unit, optimize_move_layers_out=moved_out)
+    loop["back_prop"] = True  # RETURNN has no gradient outside of training otherwise.
     outputs = {f"{name}.y": layer("copy", "loop" if name == names[0] else f"loop/{name}") for name in names}
     return given | {"loop": loop} | outputs
 

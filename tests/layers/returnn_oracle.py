@@ -41,6 +41,8 @@ def answer(network, extern_data, weights, sequences, training, has_loss):
     output = output.copy_as_batch_major() if output.have_batch_axis() else output
     values = output.placeholder[0] if output.have_batch_axis() else output.placeholder
     objective = net.get_objective() if has_loss else tf.reduce_sum(tf.sin(tf.cast(values, tf.float32)))
+    if all(dim.dimension for dim in output.dims):
+        objective /= len(sequences)  # The same for all sequences, so it counts once for the batch.
     objective = tf.cast(objective, tf.float32)
     trainable = [variable for variable in variables.values() if variable.trainable]
     gradients = tf.gradients(objective, trainable, unconnected_gradients="zero") if trainable else []

@@ -16,6 +16,8 @@ from tests.layers.harness import Programs, alone, assert_all_close, assert_close
 
 ROWS, FRAMES = 4, 10
 NAMES = [name for group in harness.groups() for name in group]
+# One case of each kind, and those along a loop. The further variants are slow tests.
+MAIN = [name for name in NAMES if "__" not in name or name.endswith("__steps")]
 
 
 def test_every_registered_class_has_a_case():
@@ -28,7 +30,9 @@ def test_every_registered_class_has_a_case():
     assert not {cls for cls in registered - covered if cls.__module__.startswith("highbeam.")}
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", [name if name in MAIN else pytest.param(name, marks=pytest.mark.slow) for name in NAMES]
+)
 def test_layer(name, request):
     seen = observe(harness.selected_group(request, name))
 
@@ -48,7 +52,7 @@ def test_layer(name, request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", MAIN)
 def test_compiled(name, request):
     assert_same(name, *compiled_and_not(harness.selected_group(request, name)))
 

@@ -161,7 +161,6 @@ class LayerNormCell(Cell):
     variance_epsilon: float = 1e-12
 
     def prepare(self, scope: Scope, layout: Layout, x: Tensor) -> tuple[Values, Values]:
-        inner = "rec/layer_norm_variants_lstm_cell"
         places = {
             "input_below": self.global_norm,
             "state_below": self.global_norm,
@@ -170,13 +169,12 @@ class LayerNormCell(Cell):
             "new_c": self.cell_norm,
             "new_h": self.hidden_norm,
         }
-        weights = {"W": layout.recurrent(scope, f"{inner}/W_re")}
+        weights = {"W": layout.recurrent(scope, "rec/W_re")}
         for place in filter(places.get, places):
             dim = layout.hidden if place in (*_GATES, "new_c", "new_h") else layout.gates
-            prefix = "rec" if place == "input_below" else inner
-            weights[f"gamma_{place}"] = scope.parameter(f"{prefix}/gamma_{place}", [dim], initializers.ones)
+            weights[f"gamma_{place}"] = scope.parameter(f"rec/gamma_{place}", [dim], initializers.ones)
             if place != "state_below":
-                weights[f"beta_{place}"] = scope.parameter(f"{prefix}/beta_{place}", [dim])
+                weights[f"beta_{place}"] = scope.parameter(f"rec/beta_{place}", [dim])
 
         z = self._normalizer(weights)(layout.projected(x, layout.forward(scope, "rec/W_ff", x)), "input_below")
         if not (self.global_norm or self.global_norm_joined or self.per_gate_norm):

@@ -1,10 +1,12 @@
 """Dropout, as every layer applies it to its input."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from highbeam.dims import Dim, batch_dim
 from highbeam.errors import HighbeamError
 from highbeam.layers.axes import find_axes
+from highbeam.layers.flattening import flattened_dims
 from highbeam.layers.options import Axes
 from highbeam.layers.scope import Scope
 from highbeam.tensor import Tensor
@@ -12,7 +14,11 @@ from highbeam.tensor import Tensor
 
 def dropout(scope: Scope, x: Tensor, rate: float, dims: Sequence[Dim], name: str = "dropout") -> Tensor:
     """Zero a share `rate` of `x` and scale up the rest, with a mask that varies along `dims`."""
-    keep = scope.uniform(name, x, dims) >= rate
+    # Flattened frames stand for the batch, so a mask that varies along that varies along them too.
+    frames = flattened_dims(x) if batch_dim in dims else []
+    as_axes = {dim: replace(dim, kind="spatial") for dim in frames}
+    noise = scope.uniform(name, x.rename(as_axes), [*dims, *as_axes.values()])
+    keep = noise.rename({axis: dim for dim, axis in as_axes.items()}) >= rate
     return x * (keep.cast(x.dtype) / (1 - rate))
 
 

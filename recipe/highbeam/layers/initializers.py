@@ -72,7 +72,7 @@ def orthogonal(gain: float = 1.0) -> Initializer:
 zeros, ones = constant(0.0), constant(1.0)
 glorot_uniform = variance_scaling(1.0, "fan_avg", "uniform")
 
-_BY_NAME: dict[str, Callable[..., Initializer]] = {
+BY_NAME: dict[str, Callable[..., Initializer]] = {
     "zeros": lambda: zeros,
     "ones": lambda: ones,
     "constant": constant,
@@ -102,10 +102,10 @@ def parse_initializer(description: Any) -> Initializer:
     else:
         raise HighbeamError(f"Expected a number, a name or a dict as initializer, but found {description!r}.")
 
-    by_letters = {known.replace("_", ""): known for known in _BY_NAME}
+    by_letters = {known.replace("_", ""): known for known in BY_NAME}
     name = by_letters.get(name.lower().replace("_", "").removesuffix("initializer"), name)
     try:
-        return _BY_NAME[_choose(name, list(_BY_NAME))](*arguments, **options)
+        return BY_NAME[_choose(name, list(BY_NAME))](*arguments, **options)
     except TypeError as error:
         raise HighbeamError(f"Initializer {description!r}: {error}.") from None
 

@@ -12,8 +12,9 @@ from highbeam.layers.extents import axis_or_steps
 from highbeam.layers.indexing import index_from
 from highbeam.layers.initializers import InitializerOption
 from highbeam.layers.options import Axis, Integer, Reference, Size
+from highbeam.layers.position_bias import clipped_distances
 from highbeam.layers.scope import Scope
-from highbeam.tensor import Tensor, broadcast, constant, gather, maximum, minimum, positions
+from highbeam.tensor import Tensor, broadcast, constant, gather, positions
 
 _LONGEST_TIMESCALE = 1e4
 
@@ -67,15 +68,10 @@ class RelativePositionalEncoding(FiniteLayer):
     forward_weights_init: InitializerOption = initializers.glorot_uniform
 
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:
-        time, features = axis_or_steps(scope, x, "T"), scope.out_dim()
-        keys = scope.new_dim(time.size if time else None, "keys", "spatial")
-        query = x.positions(time) if time else scope.step
-        key = query.rename({time: keys}) if time else positions(keys, scope.frame.capacity, query + 1)
-
+        features = scope.out_dim()
         distances = scope.new_dim(2 * self.clipping + 1, "distances", "spatial")
         if self.fixed:
             table = scope.invariant("table", lambda: sinusoids(positions(distances), features))
         else:
             table = scope.parameter("encoding_matrix", [distances, features], self.forward_weights_init)
-        distance = (key - query).transpose([*query.dims, keys])
-        return gather(table, distances, maximum(minimum(distance, self.clipping), -self.clipping) + self.clipping)
+        return gather(table, distances, clipped_distances(scope, x, self.clipping))

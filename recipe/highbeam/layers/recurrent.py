@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
@@ -28,6 +28,9 @@ Unit = Annotated[Literal[*UNITS], BeforeValidator(lowered)]  # type: ignore[vali
 @register_layer("rnn_cell")
 class Lstm(FiniteLayer):
     """An LSTM over the steps of the enclosing loop. Each step's state is offered as `<layer>/c` and `<layer>/h`."""
+
+    state_prefix: ClassVar[str] = ""
+    """Where a learned initial state is kept, below the layer."""
 
     unit: Unit
     unit_opts: dict[str, Any] | None = None
@@ -94,7 +97,7 @@ class Lstm(FiniteLayer):
         return (self.initial_state.get(name) if isinstance(self.initial_state, dict) else self.initial_state) or 0
 
     def _start(self, scope: Scope, name: str, hidden: Dim) -> Tensor:
-        value = scope.initial_value(self._initial_state(name), f"rec/initial_{name}", [hidden])
+        value = scope.initial_value(self._initial_state(name), f"{self.state_prefix}initial_{name}", [hidden])
         return broadcast(value, scope.positions(hidden))
 
 
@@ -104,6 +107,8 @@ class LstmOverTime(Lstm):
 
     Its last state is offered as `<layer>/c` and `<layer>/h`. Here the unit `lstmblock` means the native one.
     """
+
+    state_prefix = "rec/"
 
     unit: Unit = "lstm"
     direction: Literal[1, -1] = 1

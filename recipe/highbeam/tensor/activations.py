@@ -54,15 +54,15 @@ _PARTIAL: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "reciprocal": tf.math.reciprocal,
 }
 _OVER_FEATURES = ("softmax", "log_softmax")
+ACTIVATIONS = (*_TOTAL, *_PARTIAL, *_OVER_FEATURES)
 _LOGARITHMS = {"softmax": "log_softmax", "sigmoid": "log_sigmoid", "exp": "identity"}
 
 
 def check_activation(name: str) -> str:
     """Accept a name, a number, or several joined by `*` and `+`, as in `2*sigmoid`."""
-    known = [*_TOTAL, *_PARTIAL, *_OVER_FEATURES]
     for part in map(str.strip, re.split(r"[+*]", name)):
-        if part not in known and not _is_number(part):
-            raise HighbeamError(f"There is no activation {part!r}. {suggest(part, known)}")
+        if part not in ACTIVATIONS and not _is_number(part):
+            raise HighbeamError(f"There is no activation {part!r}. {suggest(part, ACTIVATIONS)}")
     return name
 
 

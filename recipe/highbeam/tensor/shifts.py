@@ -33,4 +33,5 @@ def shifted(x: Tensor, dim: Dim, onto: Tensor, start: int, step: int = 1, fill: 
 def look_up(x: Tensor, dim: Dim, index: Tensor, fill: Number = 0) -> Tensor:
     """`gather`, with `fill` where `index` is outside the sequence."""
     found = gather(x, dim, index)
-    return where((index >= 0) & (index < length_of(x, dim)), found, fill)
+    result = where((index >= 0) & (index < length_of(x, dim)), found, fill)
+    return result.transpose((*result.without(*found.dims), *found.dims))
