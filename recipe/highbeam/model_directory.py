@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Mapping
 from functools import cached_property
@@ -83,9 +84,9 @@ def write_model_directory(
 ) -> ModelDirectory:
     """Write a new directory from objects or their files. `epoch` selects the network where it grows in training."""
     check_is_free(path)
-    if isinstance(target_vocabulary, str | Path):
+    if isinstance(target_vocabulary, str | os.PathLike):
         target_vocabulary = load_vocabulary(target_vocabulary)
-    if isinstance(front_end, str | Path):
+    if isinstance(front_end, str | os.PathLike):
         front_end = load_front_end(front_end)
     with atomic_path(path) as draft:
         draft.mkdir()

@@ -121,5 +121,6 @@ def test_the_librispeech_config_trains(librispeech, tmp_path, monkeypatch):
     monkeypatch.chdir(librispeech)
     with pytest.raises(SystemExit, match=r"^0$"):
         main(["train", "returnn.config", "--model", str(tmp_path / "model"), "--num-epochs", "3"])
-    first, _, last = (epoch.scores["dev_score_ctc"] for epoch in read_state(tmp_path / "model.003").history)
+    history = read_state(tmp_path / "model.003").history
+    first, _, last = (epoch.scores["dev_score_output/output_prob"] for epoch in history)
     assert last < first

@@ -46,6 +46,8 @@ class _File:
         return _stacked(f"{name} = {source}" for name, source in sources.items() if source != name)
 
     def expression(self, value: Any) -> str:
+        if is_delayed(value):
+            return self.expression(frozen(value.get(), repr(value)))
         match value:
             case float() if not math.isfinite(value):
                 return f"float('{value}')"
@@ -69,7 +71,7 @@ class _File:
                 keywords = [f"{name}={self.expression(item)}" for name, item in value.keywords.items()]
                 arguments = [*map(self.expression, value.arguments), *keywords]
                 return _bracketed(f"{self.expression(value.function)}(", arguments, ")")
-        return self.expression(frozen(value.get(), repr(value))) if is_delayed(value) else repr(value)
+        return repr(value)
 
     def _dict(self, value: dict[Any, Any]) -> str:
         items = [f"{self.expression(key)}: {self.expression(item)}" for key, item in value.items()]
@@ -97,7 +99,7 @@ class _File:
         return ast.unparse(Naming().visit(node))
 
     def _import(self, value: Imported, wanted: str) -> str:
-        if value.module == "builtins" and value.name not in (None, *self.settings):
+        if value.module == "builtins" and value.name and value.name not in self.settings:
             return value.name
         statement = f"from {value.module} import {value.name}" if value.name else f"import {value.module}"
         plain = value.name or value.module

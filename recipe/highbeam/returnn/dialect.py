@@ -73,7 +73,7 @@ def _names(config: ConfigObject) -> Names:
         "cleanup_env_var_path": _cleanup_env_var_path,
     }
     return {
-        **{name: lambda value=value: value for name, value in ready.items()},  # type: ignore[misc]
+        **{name: lambda value=value: value for name, value in ready.items()},
         **lazily("utilities", *UTILITIES),
         **lazily("data_view", "Data", "Tensor"),
     }
