@@ -112,3 +112,10 @@ def test_specaugment_compiles_and_draws_anew_in_each_step_and_iteration(model):
     heads = first - 8 * 2 * 50  # eight different frames are marked, each with a coin of its own
     assert 0 <= heads.min() < heads.max() <= 8 and 3 < heads.mean() < 5 and len(set(heads)) > 2
     assert (first == again).all() and (first != second).any()
+
+
+@pytest.mark.parametrize(("version", "expected"), [(1, 0.841192), (2, 0.841345)])
+def test_gelu_is_exact_only_under_tensorflow_2(load, version, expected):
+    network = {"output": {"class": "activation", "activation": "gelu"}}
+    config = load(f"tensorflow_api = {version}\nnum_inputs = num_outputs = 1\nnetwork = {network}")
+    assert output(config.make_model(compiled=False), [[[1.0]]]) == [[[pytest.approx(expected, abs=2e-6)]]]

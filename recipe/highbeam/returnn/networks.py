@@ -49,6 +49,10 @@ class Translation:
         for option in _OFF_WHEN_EMPTY:
             if layer.get(option) is None or (layer[option] is False and option != "initial_output"):
                 layer.pop(option, None)
+        for option in ("activation", "gate_activation"):
+            # RETURNN takes TensorFlow's own gelu where there is one, and else the tanh form.
+            if isinstance(layer.get(option), str) and self.config.typed_value("tensorflow_api") == 2:
+                layer[option] = re.sub(r"\bgelu\b", "gelu_exact", layer[option])
         for option in _HOLDING_LAYERS:
             if isinstance(inner := layer.get(option), Mapping):
                 layer[option] = (self._layer if _is_layer(inner) else self.network)(inner, named_outside)
