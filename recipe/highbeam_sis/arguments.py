@@ -7,7 +7,6 @@ from highbeam_sis.core.hash import SCALARS, UnhashableError, get_object_state, s
 from highbeam_sis.core.job import Job
 from highbeam_sis.core.job_path import AbstractPath
 
-OUTPUT_OF = "output of "
 _MOST_ITEMS = 1000
 
 
@@ -21,7 +20,7 @@ def _leaves(value: Any, place: str, outer: tuple[int, ...]) -> Iterator[tuple[st
         yield place, repr(value)
     elif isinstance(value, AbstractPath):
         creator, path = value.hash_overwrite or (value.creator, value.path)
-        yield place, f"{OUTPUT_OF}{creator.job_id()} {path}" if isinstance(creator, Job) else f"file {path}"
+        yield place, f"output of {creator.job_id()} {path}" if isinstance(creator, Job) else f"file {path}"
     elif id(value) not in outer:
         try:
             yield from _parts(value, place, (*outer, id(value)))

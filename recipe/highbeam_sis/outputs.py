@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable
 
 from highbeam.errors import HighbeamError
+from highbeam.files import write_text
 from highbeam_sis.configs import continue_async_configs
 from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core import targets
 from highbeam_sis.core.graph import aliases, creators, inputs_first
+from highbeam_sis.core.hash import short_hash
 from highbeam_sis.core.job import Job
 from highbeam_sis.core.job_path import AbstractPath
 from highbeam_sis.core.targets import Output, Report, Target
@@ -40,6 +42,9 @@ class Outputs:
             self._unmet[target] = list(target.required)
             if isinstance(target, Output):
                 self._retire_old_links(target)
+            elif isinstance(target, Report):
+                # A link shows `sis clean` which jobs it needs. A report cannot.
+                write_text(sources_of(target.file), "".join(f"{path.get_path()}\n" for path in target.required))
         return [job for target in new for job in creators(target.required)]
 
     def _retire_old_links(self, output: Output) -> None:
@@ -125,6 +130,11 @@ def _link(name: str, target: pathlib.Path) -> bool:
     if not place.is_symlink() and place.parent.resolve().is_relative_to(pathlib.Path(gs.WORK_DIR).resolve()):
         raise HighbeamError(f"{name} was not linked: its folder is itself a link into a job. Rename one of the two.")
     return link(place, target)
+
+
+def sources_of(report: str) -> pathlib.Path:
+    """The file that lists the paths which a report is made from."""
+    return pathlib.Path(gs.WORK_DIR, ".reports", short_hash(os.path.normpath(report)))
 
 
 def write_incomplete_reports() -> None:

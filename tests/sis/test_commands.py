@@ -93,6 +93,15 @@ def test_clean_lists_first_and_spares_what_is_used_linked_or_running(lab):
     assert "Nothing to run" in lab.run()
 
 
+def test_clean_spares_the_jobs_behind_another_configs_report(lab):
+    lab.configure("tk.register_report('first/results', Value(Value(1).out).out)")
+    lab.run()
+    lab.configure("want(Value(2))")
+    assert lab.sis("clean").startswith("0 unused")
+    (lab / "output/first/results").unlink()
+    assert "2 unused" in lab.sis("clean")
+
+
 def test_clean_keeps_what_update_added_and_refuses_a_graph_that_may_grow(lab):
     lab.configure("want(CountUp(1))")
     assert "may still add jobs" in lab.sis("clean", "--delete", status=1)
@@ -101,10 +110,10 @@ def test_clean_keeps_what_update_added_and_refuses_a_graph_that_may_grow(lab):
 
 
 def test_graph(lab):
-    lab.configure("""a = Step('<a> & "b"'); want(Step("c", a.out), Step("d", a.out))""")
+    lab.configure("""a = Step('<a> & "b"'); want(Step("d", a.out, Step("c", a.out).out))""")
     lab.sis("graph")
     picture = ElementTree.parse(lab / "graph.svg")
     assert [text.text for text in picture.findall(".//{*}text")][:3] == ['<a> & "b"', "Step, runnable", "c"]
     assert len(picture.findall(".//{*}path")) == 2
     lab.sis("graph", "-o", "graph.dot")
-    assert (lab / "graph.dot").read_text().count('" -> "') == 2
+    assert (lab / "graph.dot").read_text().count('" -> "') == 3

@@ -5,11 +5,13 @@ import pathlib
 from collections.abc import Iterable, Iterator
 
 from highbeam.errors import HighbeamError
+from highbeam.files import read_lines
 from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core import targets
 from highbeam_sis.core.graph import all_jobs, may_grow
 from highbeam_sis.core.job import job_finished
 from highbeam_sis.directory import job_directory, remove
+from highbeam_sis.outputs import sources_of
 from highbeam_sis.runs import Run, read_submissions
 from highbeam_sis.survey import load_graph, pending_callbacks
 
@@ -28,8 +30,8 @@ def clean(configs: list[str], delete: bool, linked: bool) -> int:
     wanted = [*map(job_directory, jobs), *(pathlib.Path(path.get_path()) for path in paths if not path.creator)]
     wanted += [place for place in directories if _may_be_live(place)]
     used = _reachable(wanted, directories)
-    # A link may be another config's, which shares this work directory.
-    links = [*_links(gs.OUTPUT_DIR), *_links(gs.ALIAS_DIR)]
+    # A link or report may be another config's, which shares this work directory.
+    links = [*_links(gs.OUTPUT_DIR), *_links(gs.ALIAS_DIR), *_sources_of_reports()]
     spared = set() if linked else _reachable(links, directories) - used
 
     unused = sorted(directories[place] for place in directories.keys() - used - spared)
@@ -79,6 +81,13 @@ def _links(top: str | pathlib.Path) -> Iterator[pathlib.Path]:
         for name in (*folders, *files):
             if os.path.islink(link := os.path.join(folder, name)):
                 yield pathlib.Path(folder, os.readlink(link))
+
+
+def _sources_of_reports() -> Iterator[pathlib.Path]:
+    for folder, _, files in os.walk(gs.OUTPUT_DIR):
+        for listing in (sources_of(os.path.join(folder, file)) for file in files):
+            if os.path.exists(listing):
+                yield from map(pathlib.Path, read_lines(listing))
 
 
 def _may_be_live(directory: pathlib.Path) -> bool:

@@ -1,7 +1,9 @@
 """A picture of the graph: SVG that needs no other program, or DOT for Graphviz."""
 
+import functools
 import html
 import json
+import operator
 from collections import defaultdict
 
 from highbeam.errors import HighbeamError
@@ -12,6 +14,7 @@ from highbeam_sis.states import FAILED, LIVE, JobState
 from highbeam_sis.survey import load_graph, survey
 
 _COLOURS = {"finished": "#d3f0d8", **dict.fromkeys(LIVE, "#cfe3ff"), **dict.fromkeys(FAILED, "#ffd2cf")}
+_MOST_JOBS_DRAWN = 20_000
 _OTHER_COLOUR = "#eeeeee"
 _CHARACTER_WIDTH, _BOX_HEIGHT, _ROW_HEIGHT, _GAP = 7.3, 38, 54, 48
 
@@ -21,6 +24,8 @@ def graph(configs: list[str], file: str) -> int:
         raise HighbeamError(f"{file}: the name must end in .svg or .dot.")
     load_graph(configs)
     states = survey()
+    if len(states) > _MOST_JOBS_DRAWN and file.endswith(".svg"):
+        raise HighbeamError(f"{len(states)} jobs are too many to draw (limit: {_MOST_JOBS_DRAWN}). Write a .dot file.")
     inputs = {job: [creator for creator in creators(job._sis_inputs) if creator in states] for job in states}
     write_text(file, (_svg if file.endswith(".svg") else _dot)(states, inputs))
     print(f"Wrote {file} with {len(states)} jobs.")
@@ -37,6 +42,7 @@ def _dot(states: dict[Job, JobState], inputs: dict[Job, list[Job]]) -> str:
 
 
 def _svg(states: dict[Job, JobState], inputs: dict[Job, list[Job]]) -> str:
+    inputs = _without_shortcuts(inputs)
     texts = {job: (label(job), f"{type(job).__name__}, {state.state}") for job, state in states.items()}
     boxes = _lay_out(inputs, {job: max(map(len, lines)) * _CHARACTER_WIDTH + 16 for job, lines in texts.items()})
     edges, nodes = [], []
@@ -58,6 +64,18 @@ def _svg(states: dict[Job, JobState], inputs: dict[Job, list[Job]]) -> str:
         '<rect width="100%" height="100%" fill="white"/>',
     ]
     return "\n".join([*head, '<g fill="none" stroke="#999">', *edges, "</g>", *nodes, "</svg>\n"])
+
+
+def _without_shortcuts(inputs: dict[Job, list[Job]]) -> dict[Job, list[Job]]:
+    """Leaves out each edge that a longer way implies, as it would pass behind other boxes."""
+    index = {job: position for position, job in enumerate(inputs)}
+    ancestors: dict[Job, int] = {}  # sets of jobs, as bits
+    direct = {}
+    for job, sources in inputs.items():
+        implied = functools.reduce(operator.or_, (ancestors[source] for source in sources), 0)
+        direct[job] = [source for source in sources if not implied >> index[source] & 1]
+        ancestors[job] = implied | sum(1 << index[source] for source in direct[job])
+    return direct
 
 
 def _lay_out(inputs: dict[Job, list[Job]], widths: dict[Job, float]) -> dict[Job, tuple[int, int, int]]:

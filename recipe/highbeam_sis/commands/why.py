@@ -3,13 +3,15 @@
 import json
 import os
 import pathlib
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from highbeam.errors import HighbeamError
-from highbeam_sis.arguments import OUTPUT_OF, describe_arguments
+from highbeam_sis.arguments import describe_arguments
 from highbeam_sis.core import global_settings as gs
-from highbeam_sis.core.graph import label
-from highbeam_sis.core.job import Job, created_jobs, job_finished
+from highbeam_sis.core.graph import creators, label
+from highbeam_sis.core.job import Job, job_finished
 from highbeam_sis.directory import ARGUMENTS, ARGUMENTS_VERSION, job_directory, read_files
 from highbeam_sis.survey import find_job, load_graph
 
@@ -31,17 +33,19 @@ def why(name: str, configs: list[str]) -> int:
     if not twins:
         print(f"No other {type(job).__name__} has finished, so there is nothing to compare it with.")
         return 0
-    nearest = min(twins, key=lambda twin: (len(_differences(job, twin)), -twin.stat().st_mtime))
     # An input that comes from another job only passes a change on, so follow it to its source.
-    pairs, seen = [(job, nearest)], {job}
+    pairs, seen = [(job, _nearest(job, twins))], {job}
     for current, twin in pairs:
-        differences = _differences(current, twin)
-        _print(current, twin, differences)
-        for new, old in filter(None, map(_changed_creator, differences)):
-            if new not in seen:
-                seen.add(new)
-                pairs.append((new, old))
+        _print(current, twin, _differences(current, twin))
+        for creator, earlier in _replaced_inputs(current, twin):
+            if creator not in seen:
+                seen.add(creator)
+                pairs.append((creator, earlier))
     return 0
+
+
+def _nearest(job: Job, twins: list[pathlib.Path]) -> pathlib.Path:
+    return min(twins, key=lambda twin: (len(_differences(job, twin)), -twin.stat().st_mtime))
 
 
 def _finished_twins(job: Job) -> list[pathlib.Path]:
@@ -71,12 +75,12 @@ def _both_arguments(job: Job, twin: pathlib.Path) -> tuple[dict[str, dict[str, s
     lines = b"".join(read_files(twin, "info").values()).decode().splitlines()
     noted = [line.split(": ", 2) for line in lines if line.startswith("PARAMETER: ")]
     own = {name: {"": _as_text(value)} for name, value in job._sis_kwargs.items()}
-    return {name: {"": text} for _, name, text in noted}, own
+    return {name: {"": _as_text(text)} for _, name, text in noted}, own
 
 
 def _as_text(value: object) -> str:
     try:
-        return str(value).partition("\n")[0]
+        return re.sub(r" at 0x[0-9a-f]+", "", str(value).partition("\n")[0]).replace(f"{gs.BASE_DIR}/", "")
     except (HighbeamError, TypeError):  # a variable that is not set yet
         return "(not known yet)"
 
@@ -89,13 +93,14 @@ def _is_hashed(job: Job, name: str) -> bool:
         return True
 
 
-def _changed_creator(difference: Difference) -> tuple[Job, pathlib.Path] | None:
-    if not (difference.old.startswith(OUTPUT_OF) and difference.new.startswith(OUTPUT_OF)):
-        return None
-    old, new = (text.removeprefix(OUTPUT_OF).split()[0] for text in difference[1:])
-    twin = pathlib.Path(gs.BASE_DIR, gs.WORK_DIR, old)
-    is_twin = old != new and old.partition(".")[0] == new.partition(".")[0] and twin.exists()
-    return (created_jobs[new], twin) if is_twin else None
+def _replaced_inputs(job: Job, twin: pathlib.Path) -> Iterator[tuple[Job, pathlib.Path]]:
+    """The jobs that only `job` reads from, each with the one of its class that only the twin read from."""
+    now = {job_directory(creator).resolve(): creator for creator in creators(job._sis_inputs)}
+    before = {link.resolve() for link in twin.glob("input/*") if link.exists()}
+    for directory, creator in now.items():
+        earlier = [old for old in before - now.keys() if old.name.startswith(f"{type(creator).__name__}.")]
+        if directory not in before and earlier:
+            yield creator, _nearest(creator, earlier)
 
 
 def _print(job: Job, twin: pathlib.Path, differences: list[Difference]) -> None:
@@ -107,7 +112,7 @@ def _print(job: Job, twin: pathlib.Path, differences: list[Difference]) -> None:
     if differences[_MOST_DIFFERENCES:]:
         print(f"  and {len(differences) - _MOST_DIFFERENCES} more places")
     if not differences:
-        print("  no recorded argument: its __sis_version__ or hash() has changed, or something that hash() reads")
+        print("  nothing on record: its __sis_version__, its hash(), or the inside of an object that upstream noted")
 
 
 def _excerpt(text: str, start: int) -> str:

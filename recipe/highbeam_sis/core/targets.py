@@ -10,6 +10,7 @@ from typing import Any
 from highbeam.errors import HighbeamError
 from highbeam.files import write_text
 from highbeam_sis.core import global_settings as gs
+from highbeam_sis.core.delayed_ops import DelayedBase
 from highbeam_sis.core.job_path import AbstractPath
 from highbeam_sis.core.tools import extract_paths
 
@@ -71,4 +72,6 @@ class Report(Target):
     def _text(self) -> str:
         if self._template is not None:
             return self._template.format(**self._values)
+        if isinstance(self._values, DelayedBase):  # these are callable too
+            return f"{self._values}\n"
         return str(self._values()) if callable(self._values) else pprint.pformat(self._values, width=140) + "\n"
