@@ -26,6 +26,7 @@ def ctc_align(log_probs: Stream, labels: Stream, blank: int) -> Alignment:
     check_label("blank_label", blank, label_count)
     targets = tf.cast(labels.values, tf.int32)
     batch, length = targets.shape
+    lengths: Tensor = labels.lengths
     is_valid = (targets >= 0) & (targets < label_count) & (targets != blank)
     # State 2u + 1 is label u, and the even states are the blanks around the labels.
     states = tf.stack([tf.fill(targets.shape, blank), tf.where(is_valid, targets, blank)], 2)
@@ -33,9 +34,9 @@ def ctc_align(log_probs: Stream, labels: Stream, blank: int) -> Alignment:
     emitted = tf.gather(tf.cast(log_probs.values, tf.float32), states, axis=2, batch_dims=1)
     in_sequence = tf.sequence_mask(log_probs.lengths, frame_count)
     frames = (tf.transpose(emitted, [1, 0, 2]), tf.transpose(in_sequence))
-    path, scores = _best_path(frames, states, 2 * labels.lengths)
+    path, scores = _best_path(frames, states, 2 * lengths)
 
-    all_valid = tf.reduce_all(is_valid | ~tf.sequence_mask(labels.lengths, length), 1)
+    all_valid = tf.reduce_all(is_valid | ~tf.sequence_mask(lengths, length), 1)
     scores = tf.where(all_valid, flag_nan(scores), IMPOSSIBLE)
     spans = (path[..., None] == 2 * tf.range(length) + 1) & (in_sequence & tf.math.is_finite(scores)[:, None])[
         ..., None

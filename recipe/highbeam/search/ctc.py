@@ -27,7 +27,7 @@ def subtract_prior(log_probs: Tensor, log_prior: Tensor, scale: Scale) -> Tensor
 def ctc_greedy_search(log_probs: Stream, blank: int) -> SearchResult:
     """The best path through `log_probs` [batch, time, labels], as a beam of one that scores as that path."""
     check_label("blank_label", blank, log_probs.values.shape[2])
-    values, steps = flag_nan(_at_least_one_frame(log_probs.values))[:, None], log_probs.lengths[:, None]
+    values, steps = flag_nan(_at_least_one_frame(log_probs.values))[:, None], tf.expand_dims(log_probs.lengths, 1)
     path = tf.argmax(values, 3, output_type=tf.int32)
     repeats = path == tf.pad(path, [[0, 0], [0, 0], [1, 0]], constant_values=blank)[..., :-1]
     step_scores = tf.where(tf.sequence_mask(steps, path.shape[2]), tf.reduce_max(values, 3), 0.0)
@@ -48,7 +48,8 @@ def ctc_prefix_search(
 
     `lm_end_label` is scored after the last frame. Make it None if the posteriors emit the end label themselves.
     """
-    values, lengths = _at_least_one_frame(log_probs.values), log_probs.lengths
+    values = _at_least_one_frame(log_probs.values)
+    lengths: Tensor = log_probs.lengths
     added = LabelScores(options, values.shape[2], lm, lm_end_label)
     if not options.merge_paths:
         raise HighbeamError("CTC prefix search sums over alignments, so the option merge_paths must be True.")

@@ -45,6 +45,7 @@ class CtcPrefixScorer:
     def memory(self, logits: Stream) -> CtcMemory:
         """The scorer's memory, from logits or log probabilities [batch, time, labels]."""
         _, frame_count, count = logits.values.shape
+        lengths: Tensor = logits.lengths
         check_label("blank_label", self.blank, count)
         if count != self.label_count and not count - 1 == self.blank == self.label_count:
             raise HighbeamError(
@@ -52,12 +53,12 @@ class CtcPrefixScorer:
             )
         is_blank = tf.range(count) == self.blank
         log_probs = tf.where(
-            tf.sequence_mask(logits.lengths, frame_count)[..., None],
+            tf.sequence_mask(lengths, frame_count)[..., None],
             tf.nn.log_softmax(tf.cast(logits.values, tf.float32)),
             tf.where(is_blank, 0.0, IMPOSSIBLE),
         )
         # Leaving the last frame to the end label spares the search hypotheses that can never end.
-        can_start = tf.sequence_mask(logits.lengths - int(self.emits_end_label), frame_count)
+        can_start = tf.sequence_mask(lengths - int(self.emits_end_label), frame_count)
         starts = tf.where(can_start[..., None], tf.exp(log_probs[..., : self.label_count]), 0.0)
         return CtcMemory(tf.transpose(log_probs, [0, 2, 1]), can_start, starts, self._endings(log_probs))
 

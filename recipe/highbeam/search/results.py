@@ -52,7 +52,7 @@ def hypotheses(
     wanted = np.s_[: None if ids is None else len(ids), :n_best]
     fields = (result.labels, result.lengths, result.scores, result.raw_scores, result.finished)
     labels, lengths, scores, raw_scores, finished = (np.asarray(field)[wanted] for field in fields)
-    for row in np.flatnonzero(~(scores < math.inf).all(1)):
+    for row in np.flatnonzero(~(scores < math.inf).all(1)).tolist():
         name = f"row {row}" if ids is None else repr(ids[row])
         raise HighbeamError(f"Search met NaN or +inf in the scores of {name}. Check that input and the weights.")
     columns = (labels[..., : lengths.max(initial=0)], lengths, scores, raw_scores, finished)

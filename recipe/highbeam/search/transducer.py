@@ -48,7 +48,8 @@ def transducer_search(
     `max_lengths` [batch] limits the labels, by default to one a frame. `max_labels` is its static bound.
     The result holds no blanks, and each label's frame in `frames`. `lm` is as in `ctc_prefix_search`.
     """
-    frame_count, lengths = encoded.values.shape[1], encoded.lengths
+    frame_count = encoded.values.shape[1]
+    lengths: Tensor = encoded.lengths
     if frame_count == 0:
         raise HighbeamError("Transducer search needs input that is padded to at least one frame.")
     if max_lengths is not None and max_labels is None:
