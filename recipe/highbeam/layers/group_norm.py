@@ -32,9 +32,7 @@ class GroupNorm(FiniteLayer):
         over = [dim for dim in (x.inner_dims if self.axes is None else find_axes(x, self.axes)) if dim != features]
 
         def mean(values: Tensor) -> Tensor:
-            # Raw audio has so many frames that a running sum in float32 loses three digits.
-            means = reduce(values.cast("float64"), "mean", over).cast(x.dtype)
-            return reduce(split_dim(means, features, [groups, members]), "mean", members)
+            return reduce(split_dim(reduce(values, "mean", over), features, [groups, members]), "mean", members)
 
         def per_feature(values: Tensor) -> Tensor:
             return merge_dims(broadcast(values, scope.positions(members)), [groups, members], features)
