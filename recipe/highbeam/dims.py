@@ -11,6 +11,7 @@ travel with each tensor that has it. Arithmetic is kept in a normal form, so equ
 from __future__ import annotations
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -69,8 +70,8 @@ class Dim:
         if isinstance(other, Dim):
             factors = (*_factors(self), *_factors(other))
             return _derive(_Product(tuple(sorted(factors, key=_order))))
-        if other < 1:
-            raise HighbeamError(f"Cannot multiply dim {self} by {other}: the factor must be at least 1.")
+        if other < 1 or other != int(other):
+            raise HighbeamError(f"Cannot multiply dim {self} by {other}: the factor must be a whole number from 1.")
         terms, offset = _terms(self)
         return _sum({dim: weight * other for dim, weight in terms.items()}, offset * other)
 
@@ -202,7 +203,7 @@ def _derive(formula: _Sum | _Product | _Quotient) -> Dim:
 
 def _terms(value: Dim | int) -> tuple[dict[Dim, int], int]:
     if not isinstance(value, Dim):
-        return {}, int(value)
+        return {}, operator.index(value)
     if isinstance(value.formula, _Sum):
         return dict(zip(value.formula.operands, value.formula.weights, strict=True)), value.formula.offset
     return {value: 1}, 0
@@ -232,4 +233,4 @@ def _divisor(dim: Dim, divisor: Dim | int) -> int:
     by = divisor.size if isinstance(divisor, Dim) else divisor
     if by is None or by < 1:
         raise HighbeamError(f"Cannot divide dim {dim} by {divisor}: the divisor needs a fixed size of at least 1.")
-    return by
+    return operator.index(by)

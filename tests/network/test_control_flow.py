@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from highbeam import HighbeamError
+from highbeam import HighbeamError, SpatialDim, batch_dim
 from tests.network import nets
 from tests.network.nets import linear
 
@@ -118,3 +118,30 @@ def test_layers_can_share_parameters():
     weights, bias = (variable.numpy() for variable in model.parameters.values())
     expected = (sequences["data"][0] @ weights + bias) @ weights + bias
     np.testing.assert_allclose(model.forward(sequences)["output"][0], expected, atol=1e-5)
+
+
+def test_a_dim_made_in_both_branches_has_the_lengths_of_the_branch_taken():
+    kept = SpatialDim("kept")
+
+    def sliced(start):
+        return {"class": "slice", "from": "data", "axis": "T", "slice_start": start, "out_dim": kept}
+
+    network = {
+        **IS_LONG,
+        "chosen": {"class": "cond", "condition": "long", "true_layer": sliced(1), "false_layer": sliced(2)},
+        "output": {"class": "constant", "shape": [batch_dim, kept], "extra_deps": ["chosen"]},
+    }
+    model = nets.model(network)
+    assert [len(x) for x in model.forward(nets.batch(frames=(7, 3)))["output"]] == [6, 1]
+    assert [len(x) for x in model.forward(nets.batch(frames=(3,)))["output"]] == [1]
+
+
+def test_an_eval_layer_may_be_an_assertion_for_identity():
+    network = {
+        "check": {"class": "eval", "eval": "tf.Assert(tf.reduce_sum(source(0)) < 20, ['too much'])"},
+        "output": {"class": "identity", "control_dependencies": ["check"]},
+    }
+    model = nets.model(network, compiled=True)
+    assert model.forward({"data": [np.ones((3, 5))]})["output"][0].sum() == 15
+    with pytest.raises(HighbeamError, match="Layer 'check': the assertion 'too much'"):
+        model.forward({"data": [np.ones((5, 5))]})

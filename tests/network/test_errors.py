@@ -14,6 +14,10 @@ def changed(name, **options):
     return network
 
 
+def evaluated(expression):
+    return {"output": {"class": "eval", "eval": expression}}
+
+
 def deeply_nested(depth):
     network = {"output": {"class": "copy"}}
     for _ in range(depth):
@@ -63,6 +67,26 @@ MISTAKES = {
     "sub-output": ({"a": linear("data", 3), "output": linear("a/b", 3)}, ["'output'", "'a' has no output 'b'"]),
     "across the batch": ({"output": {"class": "reduce", "mode": "mean", "axis": "B"}}, ["'output'", "batch"]),
     "stateful randomness": ({"output": {"class": "eval", "eval": "source(0) * tf.random.uniform(())"}}, ["stateless"]),
+    "mean over padding": (evaluated("source(0) - tf.reduce_mean(source(0), 1, True)"), ["Mean over data:time"]),
+    "sum over padding": (evaluated("source(0) / tf.reduce_sum(tf.exp(source(0)), 1, True)"), ["Sum over data:time"]),
+    "two time dims": (
+        {
+            "other": {"class": "reinterpret_data", "set_dim_tags": {"T": SpatialDim("other")}},
+            "output": {"class": "combine", "kind": "add", "from": ["data", "other"]},
+        },
+        ["'output'", "different time dims: [data:time, other]"],
+    ),
+    "loss in a branch": (
+        {
+            "output": {
+                "class": "cond",
+                "condition": {"class": "constant", "value": True},
+                "true_layer": {"class": "softmax", "loss": "ce"},
+                "false_layer": "data",
+            }
+        },
+        ["'output/true_layer' has a loss"],
+    ),
     "nesting": (deeply_nested(60), ["more than 50 deep"]),
 }
 

@@ -62,3 +62,17 @@ def test_depth_is_no_limit():
     network = {f"layer{index}": {"class": "copy", "from": f"layer{index + 1}"} for index in range(5000)}
     network |= {"layer5000": {"class": "copy"}, "output": {"class": "copy", "from": "layer0"}}
     assert len(Network(network, nets.EXTERN_DATA).templates().layers) == 5003
+
+
+@pytest.mark.parametrize("key", ["dims", "dim_tags"])
+def test_out_type_gives_a_layer_its_dims(key):
+    time, hidden = SpatialDim("time"), FeatureDim("hidden", 3)
+    network = {"output": {"class": "linear", "out_type": {key: [batch_dim, time, hidden]}}}
+    templates = Network(network, {"data": {"dim": 5, "same_dim_tags_as": {"T": time}}}).templates()
+    assert templates.layers["output"].output.dims == (batch_dim, time, hidden)
+
+
+def test_a_choice_follows_the_target_of_its_loop():
+    network = nets.retagged_time()
+    network["output"]["target"] = network["output"]["unit"]["output"].pop("target")
+    assert "output" in Network(network, nets.EXTERN_DATA).templates().loops["output"].names["before"]

@@ -4,7 +4,8 @@ import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,12 +13,12 @@ import tensorflow as tf
 
 from highbeam.dims import Dim, batch_dim, format_dims
 from highbeam.errors import HighbeamError
-from highbeam.layers.assertions import checking_assertions
+from highbeam.layers.assertions import checking_callback
 from highbeam.layers.base import register_layer
 from highbeam.layers.elementwise import BroadcastingLayer
 from highbeam.layers.options import Activation, OutType
 from highbeam.layers.scope import Scope
-from highbeam.tensor import Tensor, broadcast, merge_dims, random, unfold
+from highbeam.tensor import Tensor, broadcast, constant, gather, merge_dims, minimum, random, reduce, unfold, where
 from highbeam.tensor.core import common_dims, common_lengths
 
 
@@ -27,8 +28,8 @@ class Eval(BroadcastingLayer):
 
     `source(i)` is a TensorFlow tensor with the batch first and an axis for each dim of any source, so sources
     broadcast. `source(i, auto_convert=False)` has only its own axes, and `source(i, as_data=True)` is a named tensor.
-    Hypotheses and loop steps are part of the batch axis. An expression sees `tf`, `np`, `self` and `eval_locals`;
-    a function gets those of `source`, `self` and `eval_locals` that it asks for.
+    Hypotheses and loop steps are part of the batch axis, and padding holds zeros. An expression sees `tf`, `np`, `self`
+    and `eval_locals`; a function gets those of `source`, `self` and `eval_locals` that it asks for.
     """
 
     eval: str | Callable[..., Any]
@@ -41,9 +42,9 @@ class Eval(BroadcastingLayer):
         return "eval" in options or options.get("kind", "eval") == "eval" == options["class"]
 
     def __call__(self, scope: Scope, *sources: Tensor) -> Tensor:
-        evaluation = Evaluation(self, scope, sources)
+        evaluation = Evaluation(self, scope, [x.masked() for x in sources])
         names = {"source": evaluation.source, "self": evaluation, **(self.eval_locals or {})}
-        with checking_assertions(scope):
+        with checking_callback(scope, evaluation.sources):
             if isinstance(self.eval, str):
                 safe_log = {"safe_log": lambda x, eps=1e-20: tf.math.log(tf.maximum(x, eps))}
                 result = eval(self.eval, {"tf": tf, "np": np, "numpy": np, **safe_log, **names})
@@ -56,6 +57,28 @@ def call_with_wanted(function: Callable[..., Any], offered: Mapping[str, Any]) -
     wanted = inspect.signature(function).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
     return function(**{name: value for name, value in offered.items() if takes_all or name in wanted})
+
+
+class _Output(Tensor):
+    @property
+    def placeholder(self) -> tf.Tensor:
+        return self.raw
+
+
+def check_output(scope: Scope, x: Tensor, callback: Callable[..., Any]) -> None:
+    """Run assertions on a layer's output. Its padding repeats real values, so that only those can fail."""
+    real = scope.frame.valid
+    for dim, lengths in x.lengths.items():
+        if not dim.is_outer:
+            x, real = gather(x, dim, minimum(x.positions(dim), lengths - 1)), real & (lengths > 0)
+    if x.outer_dims:
+        x, real = (Evaluation(Eval.model_construct(), scope, [x, real]).folded(y) for y in (x, real))
+        x = replace(
+            where(real, x, gather(x, batch_dim, reduce(real.cast(tf.int32), "argmax", batch_dim))), lengths=x.lengths
+        )
+    layer = SimpleNamespace(name=scope.place.path, output=_Output(x.raw, x.dims, x.lengths, x.sparse_dim))
+    with checking_callback(scope):
+        call_with_wanted(callback, {"layer": layer})
 
 
 @dataclass
@@ -96,6 +119,8 @@ class Evaluation:
 
     def output(self, result: Any) -> Tensor:
         """The callback's result as a named tensor, with its batch unfolded."""
+        if isinstance(result, tf.Operation):
+            return constant(True)  # an assertion, which `checking_callback` has made a check
         if not isinstance(result, Tensor):
             result = self._named(tf.convert_to_tensor(result))
         if batch_dim not in result.dims or self._cases in ((), (batch_dim,)):
@@ -140,8 +165,8 @@ class Evaluation:
         declared = self._declared
         has_batch = bool(self._cases) and declared.batch_dim_axis is not None and raw.shape.rank > 0
         dims = list(declared.dims or self._infer_dims(raw.shape[has_batch:], declared))
-        if has_batch and batch_dim not in dims:
-            dims.insert(0, batch_dim)
+        if has_batch and (batch_dim not in dims or "_matched" in vars(self)):
+            dims = [batch_dim, *(dim for dim in dims if dim != batch_dim)]  # as the converted sources had it
         known = common_lengths(self.sources)
         lengths = {
             dim: self.folded(known.get(dim) or self.scope.positions(dim).lengths[dim]) for dim in dims if dim.is_dynamic

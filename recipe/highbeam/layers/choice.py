@@ -53,7 +53,9 @@ class Choice(FiniteLayer):
         if self.needs_loop(searching):
             return super().inputs(searching)
         if self.target is None:
-            raise HighbeamError("Outside of search a choice follows its 'target', but it has none.")
+            raise HighbeamError(
+                "Outside of search a choice follows its 'target', but it has none. Or use task='search'."
+            )
         return (target_reference(self.target),)
 
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:

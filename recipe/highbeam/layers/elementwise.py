@@ -14,7 +14,7 @@ from highbeam.layers.base import FiniteLayer, Layer, references_in, register_lay
 from highbeam.layers.matching import match
 from highbeam.layers.options import Activation, DType, Number, Ref, Reference
 from highbeam.layers.scope import Scope
-from highbeam.tensor import Tensor, constant, elementwise, where
+from highbeam.tensor import Tensor, broadcast, constant, elementwise, where
 from highbeam.tensor.shifts import shifted
 
 
@@ -112,6 +112,9 @@ class Combine(BroadcastingLayer):
 
     def __call__(self, scope: Scope, first: Tensor, *others: Tensor) -> Tensor:
         sources = self.matched(scope, (first, *others))
+        if not self.stays_finite:
+            # A source without the padded dims would otherwise sum the padding's infinite slopes into its gradient.
+            sources = [scope.guard(broadcast(x, *sources)) for x in sources]
         y = functools.reduce(functools.partial(elementwise, _COMBINATIONS[self.kind]), sources)
         if self.kind == "average":
             y = y / len(sources)

@@ -17,7 +17,7 @@ def match(scope: Scope, *tensors: Tensor, outer_product: bool = False) -> list[T
 
     1. An implicit dim pairs with a dim of its size that the tensor lacks, features with features first.
     2. An implicit dim of size 1 broadcasts over a dim that the tensor lacks.
-    3. Feature dims that still differ are an error, unless `outer_product` asks for all combinations.
+    3. Feature dims or dynamic dims that still differ are an error, unless `outer_product` asks for all combinations.
     """
     order = sorted(range(len(tensors)), key=lambda index: -len(tensors[index].inner_dims))
     paired = list(tensors)
@@ -26,6 +26,8 @@ def match(scope: Scope, *tensors: Tensor, outer_product: bool = False) -> list[T
             paired[index] = pair(scope, paired[index], paired[earlier], dynamic=not outer_product)
 
     result = [_without_units(x, paired) for x in paired]
+    if not outer_product:
+        _refuse_outer_product(result)
     features = [x for x in result if x.feature_dim and x.feature_dim.kind == "feature"]
     for a in features if not outer_product else ():
         for b in features:
@@ -71,6 +73,8 @@ def join_features(scope: Scope, sources: Sequence[Tensor]) -> Tensor:
     features = [feature_of(x) for x in parts]
     widest = max(parts, key=lambda x: len(x.inner_dims))
     parts = [pair(scope, x, widest, skip=features) for x in parts]
+    if scope.place.layer.out_shape is None:
+        _refuse_outer_product(parts)
     named = [feature_of(x) for x in sources]
     if any(dim.implicit for dim in named):
         joined = scope.new_dim(sum(dim.size or 0 for dim in named), "joined")
@@ -78,6 +82,15 @@ def join_features(scope: Scope, sources: Sequence[Tensor]) -> Tensor:
         joined = sum(named[1:], named[0])
     scope.frame.run.parts[joined] = tuple(size for dim in named for size in scope.frame.run.parts_of(dim))
     return concat(list(zip(parts, features, strict=True)), joined)
+
+
+def _refuse_outer_product(tensors: Sequence[Tensor]) -> None:
+    dynamic = list(dict.fromkeys(dim for x in tensors for dim in x.inner_dims if dim.is_dynamic))
+    if not any(set(dynamic) <= set(x.dims) for x in tensors):
+        raise HighbeamError(
+            f"The inputs have different time dims: {format_dims(dynamic)}. If they are the same, say so with "
+            "'reinterpret_data'. If you want all their combinations, give 'out_shape'."
+        )
 
 
 def _may_pair(a: Dim, b: Dim) -> bool:

@@ -81,6 +81,7 @@ class OutType(Options):
     batch_dim_axis: int | None = 0
     time_dim_axis: int | None = None
     feature_dim_axis: int | None = None
+    name: str | None = None
 
 
 def _explain(cls: type[Options], options: Mapping[str, Any], errors: list[Any]) -> str:

@@ -68,7 +68,8 @@ class Scope:
         if self.frame.run.searching or not x.dtype.is_floating or not x.outer_dims:
             return x
         valid = self.frame.valid
-        return replace(where(x.mask() & reduce(valid, "any", valid.without(*x.dims)), x, 0), activation=x.activation)
+        guarded = where(x.mask() & reduce(valid, "any", valid.without(*x.dims)), x, 0)
+        return replace(guarded, zero_padded=frozenset(x.lengths), activation=x.activation)
 
     def activate(self, name: str | None, x: Tensor) -> Tensor:
         return activate(name, x) if is_total(name) else self.guard(activate(name, self.guard(x)))
@@ -84,6 +85,9 @@ class Scope:
         if layer.out_dim:
             return layer.out_dim
         out_type = layer.out_type
+        if out_type and not layer.n_out and (out_type.sparse_dim or out_type.dims):
+            fixed = [dim for dim in out_type.dims or () if dim.size]
+            return out_type.sparse_dim or next(reversed(fixed), None)
         size = layer.n_out or (out_type and (out_type.dim or (out_type.shape or [None])[-1]))
         return self.new_dim(size) if size else self.frame.run.plan.target_dim(self.place, self.frame)
 

@@ -16,7 +16,7 @@ from highbeam.network.evaluate import evaluate_block
 from highbeam.network.graph import Container, Node
 from highbeam.network.plan import Plan
 from highbeam.network.walks import breadth_first
-from highbeam.tensor import Tensor, reduce, where
+from highbeam.tensor import Tensor, constant, reduce, where
 
 _BRANCHES = ("true_layer", "false_layer")
 
@@ -31,6 +31,16 @@ class Identity(FiniteLayer):
         return x
 
 
+@register_layer("train_flag")
+class TrainFlag(FiniteLayer):
+    """Whether this is a training step."""
+
+    reads_data_by_default = False
+
+    def __call__(self, scope: Scope) -> Tensor:
+        return constant(scope.training)
+
+
 @register_layer("cond")
 class Cond(Container):
     """One of two layers, by a condition. A branch that no sequence takes is not run.
@@ -41,30 +51,36 @@ class Cond(Container):
     is_transparent = True
     reads_data_by_default = False
 
-    condition: Reference
+    condition: Reference | dict[str, Any]
     """One truth value for the batch, or one for each sequence."""
     true_layer: Reference | dict[str, Any]
     false_layer: Reference | dict[str, Any]
 
     def layers(self) -> Mapping[str, Any]:
-        branches = {name: getattr(self, name) for name in _BRANCHES}
+        branches = {name: getattr(self, name) for name in ("condition", *_BRANCHES)}
         return {
             name: {"class": "copy", "from": str(branch)} if isinstance(branch, Ref) else {"name_scope": "", **branch}
             for name, branch in branches.items()
         }
 
     def references(self, searching: bool) -> Iterator[Ref]:
-        yield from map(Ref, (self.condition, *self.extra_deps, *(f"./{branch}" for branch in _BRANCHES)))
+        yield from map(Ref, (*self.extra_deps, *(f"./{name}" for name in ("condition", *_BRANCHES))))
 
     def references_for(self, name: str) -> list[Ref]:
         return [Ref(f"./{branch}/{name}") for branch in _BRANCHES]
+
+    def skips_cases(self, in_loop: bool) -> bool:
+        return True
 
     def needs_loop(self, searching: bool) -> bool:
         return True
 
     def __call__(self, scope: Scope) -> Tensor:
-        node, condition = scope.place, scope[self.condition]
+        node, frame = scope.place, scope.frame
         assert isinstance(node, Node)
+        path = f"{node.path}/condition"
+        evaluate_block(node, frame, frame, _nodes_behind([path], node, frame.run.plan))
+        condition = frame.values[path]
         if condition.dtype != tf.bool or condition.inner_dims:
             raise HighbeamError("'condition' must be one truth value. To choose frame by frame, use a 'switch' layer.")
         if_true = _run_if(condition, node, "true_layer", scope.frame)
@@ -77,20 +93,24 @@ class Cond(Container):
         return results[""]
 
 
+def _nodes_behind(paths: list[str], cond: Node, plan: Plan) -> list[Node]:
+    needed = breadth_first(map(plan.graph.node_of, paths), plan.needs.__getitem__)
+    return [node for node in plan.members[cond] if node in needed]
+
+
 def _run_if(taken: Tensor, cond: Node, branch: str, outside: Frame) -> dict[str, Tensor]:
     """The branch's outputs, by their path below it. They are zeros if no case takes it."""
     plan: Plan = outside.run.plan
     root = f"{cond.path}/{branch}"
     paths = [path for path in plan.exports[cond] if path == root or path.startswith(f"{root}/")]
-    needed = breadth_first(map(plan.graph.node_of, paths), plan.needs.__getitem__)
     valid = outside.valid & taken
 
     def run() -> tuple[Frame, dict[Any, Tensor]]:
         stepping = outside.stepping and Stepping({})
         frame = outside.nested(valid=valid, stepping=stepping, run=replace(outside.run, updates={}))
-        evaluate_block(cond, frame, outside, [node for node in plan.members[cond] if node in needed])
+        evaluate_block(cond, frame, outside, _nodes_behind(paths, cond, plan))
         if (stepping and stepping.next) or frame.run.updates:
-            raise HighbeamError(f"{branch!r} keeps state from one step to the next, which a branch cannot.")
+            raise HighbeamError(f"{branch!r} keeps loop state or running statistics, which a branch cannot.")
         values: dict[Any, Tensor] = {path: frame.values[path] for path in paths}
         lengths = {(path, dim): n for path in paths for dim, n in frame.values[path].lengths.items()}
         return frame, {**values, **lengths, **{("check", message): x for message, x in frame.checks.items()}}
@@ -108,7 +128,8 @@ def _run_if(taken: Tensor, cond: Node, branch: str, outside: Frame) -> dict[str,
         outside.check(values["check", message], message)
     for path in paths:
         own = {dim: values[path, dim] for dim in values[path].lengths if not outside.knows(dim)}
-        outside.store(path, replace(values[path], lengths={**values[path].lengths, **own}))
+        # Not stored as a frame's value is: lengths that only this branch has are zero where it was not taken.
+        outside.values[path] = replace(values[path], lengths={**values[path].lengths, **own})
     return {path.removeprefix(root): outside.values[path] for path in paths}
 
 

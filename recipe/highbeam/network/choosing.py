@@ -11,7 +11,7 @@ from highbeam.layers.choice import Choice
 from highbeam.layers.frame import Frame
 from highbeam.layers.scope import Scope
 from highbeam.network.graph import Node, blaming
-from highbeam.search import pruning
+from highbeam.search import SearchOptions, pruning
 from highbeam.search.logspace import IMPOSSIBLE
 from highbeam.tensor import Tensor, broadcast
 
@@ -25,6 +25,8 @@ def choice_of(node: Node) -> Choice:
 
 def beam_sizes(choices: Sequence[Node], asked: int | None) -> list[int]:
     """Each choice's width. A caller's beam size replaces that of the last, and the others keep their ratio to it."""
+    if asked is not None:
+        SearchOptions(asked)  # refuses what is no beam size
     own = [choice_of(node).beam_size for node in choices]
     sizes = [-(-size * (asked or own[-1]) // own[-1]) for size in own]
     for index, node in enumerate(choices):

@@ -2,14 +2,12 @@
 
 import traceback
 from collections.abc import Iterable
-from types import SimpleNamespace
 
 from highbeam.dims import batch_dim, format_dims
 from highbeam.errors import HighbeamError, suggest
-from highbeam.layers.assertions import checking_assertions
 from highbeam.layers.axes import find_axis
 from highbeam.layers.base import target_reference
-from highbeam.layers.callbacks import Eval, Evaluation, call_with_wanted
+from highbeam.layers.callbacks import check_output
 from highbeam.layers.dropout import input_dropout
 from highbeam.layers.frame import Frame, Output
 from highbeam.layers.matching import join_features
@@ -45,7 +43,7 @@ def evaluate(node: Node, frame: Frame) -> Tensor:
         _require_published(node, frame)
         try:
             output = with_batch_norm(scope, layer(scope, *layer_arguments(node, frame)))
-            return _finish(scope, output if layer.stays_finite else scope.guard(output))
+            return _finish(node, scope, output if layer.stays_finite else scope.guard(output))
         except LayerError:
             raise
         except HighbeamError as error:
@@ -90,19 +88,27 @@ def _summary(error: Exception) -> str:
     return f"{type(error).__name__}: {text}{place}"
 
 
-def _finish(scope: Scope, x: Tensor) -> Tensor:
+def _finish(node: Node, scope: Scope, x: Tensor) -> Tensor:
     layer = scope.place.layer
     if layer.size_target:
         target = scope[target_reference(layer.size_target)]
         if target.time_dim and x.time_dim:
             x = scope.identify(x, x.time_dim, target.positions(find_axis(target, "T")))
-    x = _with_declared_dims(scope, x)
+    x = _with_declared_dims(scope, _with_known_lengths(node, scope, x))
     if layer.control_dependencies_on_output:
-        view = Evaluation(Eval.model_construct(), scope, [x]).folded(x)
-        with checking_assertions(scope):
-            call_with_wanted(
-                layer.control_dependencies_on_output, {"layer": SimpleNamespace(name=scope.place.path, output=view)}
-            )
+        check_output(scope, x, layer.control_dependencies_on_output)
+    return x
+
+
+def _with_known_lengths(node: Node, scope: Scope, x: Tensor) -> Tensor:
+    """A layer that gives its own lengths to a named dim that is in use declares them equal."""
+    frame = scope.frame
+    for dim in x.inner_dims:
+        if dim.implicit or dim.formula or dim not in frame.axes or x.lengths[dim] is frame.axes[dim].lengths[dim]:
+            continue
+        if not any(dim in frame.values[path].dims for path in frame.run.plan.reads[node] if path in frame.values):
+            own = scope.new_dim(None, "time", "spatial")
+            x = scope.identify(x.rename({dim: own}), own, scope.positions(dim))
     return x
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from highbeam.errors import HighbeamError, suggest
 from highbeam.layers.base import LAYER_CLASSES, FiniteLayer, Layer
+from highbeam.layers.choice import Choice
 from highbeam.layers.losses import Loss, parse_loss
 from highbeam.layers.options import Ref
 from highbeam.network.extern_data import Input
@@ -39,6 +40,10 @@ class Container(FiniteLayer):
     def source(self, key: str | None) -> Layer | None:
         """The layer behind `data` or `data:<key>` in a body. None leaves the name to the enclosing network."""
         return None
+
+    def skips_cases(self, in_loop: bool) -> bool:
+        """Whether its layers' outputs mean nothing for some sequences or steps."""
+        return False
 
     def references_for(self, name: str) -> list[Ref]:
         """The inner layers behind `<layer>/<name>`, for a container whose own layers have other paths."""
@@ -264,4 +269,6 @@ class Graph:
             variants = LAYER_CLASSES[class_name]
             cls = next((cls for cls in variants if cls.accepts(options)), variants[0])
             layer = cls.parse({name: value for name, value in options.items() if name != "class"})
+            if isinstance(layer, Choice) and layer.target is None and space.block:
+                layer = layer.model_copy(update={"target": space.block.layer.target})
             return Node(path, layer, space, class_name, parse_loss(layer))

@@ -152,7 +152,7 @@ class Loop(Container):
         if self._searches(searching):
             return None
         # Beside sources a target is optional: a tagger runs without one.
-        followed = [options["target"] for options in _choices(self.unit) if options.get("target")]
+        followed = list(filter(None, (options.get("target", self.target) for options in _choices(self.unit))))
         own = [self.size_target, self.target] if followed or not self.inputs(searching) else []
         target = next(filter(None, [*own, *followed]), None)
         if target is None or target.startswith("layer:") or (searching and "end" in self.unit and not followed):
@@ -301,4 +301,7 @@ def _limit(scope: Scope, max_seq_len: int | str) -> tuple[int, Tensor]:
     with tf.init_scope():
         highest = int(limit(lambda time: tf.constant(time.size(time.dims[0]))))
     valid = scope.frame.valid
-    return highest, valid.like(tf.minimum(tf.broadcast_to(limit(own_lengths), valid.raw.shape), highest))
+    own = limit(own_lengths)
+    if times and own.shape != valid.raw.shape:
+        raise HighbeamError(f"Option 'max_seq_len' must give each sequence its own limit, but is {max_seq_len!r}.")
+    return highest, valid.like(tf.minimum(tf.broadcast_to(own, valid.raw.shape), highest))

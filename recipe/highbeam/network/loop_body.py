@@ -5,6 +5,7 @@ too few dims, then on its own results, until nothing changes. Nothing uses those
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -46,7 +47,9 @@ class LoopBody:
         self.inputs[Key("valid")] = broadcast(before.valid, before.step)
         # Masked once here, so that products with them need not mask at each step.
         self.constants: dict[Any, Tensor] = {
-            path: _plain(x.outer_first(), x.lengths).masked() for path, x in given.items() if self.loop not in x.dims
+            path: replace(x, activation=None).outer_first().masked()
+            for path, x in given.items()
+            if self.loop not in x.dims
         }
         self.constants |= {
             Key("axis", dim): before.positions(dim)

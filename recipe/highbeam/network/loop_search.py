@@ -242,7 +242,7 @@ class _Decoder:
             for key, x in given.items()
         }
         # A language model in a search with blanks has taken another number of steps in each hypothesis.
-        index = Tensor(step.index, (batch_dim, self.body.beam) if step.index.shape.rank else ())
+        index = Tensor(step.index, (batch_dim, self.body.beam) if self.body.beam and step.index.shape.rank else ())
         inputs = {key: step_of(given[key], self.body.loop, tf.reduce_max(step.index)) for key in self.body.inputs}
         constants = {key: given[key] for key in self.body.constants}
         return self.body.open(index, state, inputs, constants)
@@ -275,12 +275,13 @@ class _Decoder:
     def _unpack(self, step: Step, packing: _Packing, raws: Sequence[tf.Tensor]) -> Frame:
         frame = self._open(step, {})
         assert frame.stepping is not None
-        current = {}
-        for key, x in self.body.with_lengths(packing.named(raws), frame).items():
-            kind, name = key  # type: ignore[misc]
+        current: dict[Hashable, Tensor] = {}
+        places: dict[str, dict[Any, Tensor]] = {"check": frame.checks, "next": frame.stepping.next, "current": current}
+        unpacked: dict[Any, Tensor] = self.body.with_lengths(packing.named(raws), frame)
+        for (kind, name), x in unpacked.items():
             if kind == "value":
                 frame.store(name[0], activate(name[1], x))
             elif kind != "lengths":
-                {"check": frame.checks, "next": frame.stepping.next, "current": current}[kind][name] = x
+                places[kind][name] = x
         frame.stepping.current = current
         return frame

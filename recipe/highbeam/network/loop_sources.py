@@ -24,6 +24,8 @@ class StepsOf(FiniteLayer):
             return x
         (loop,) = scope.step.dims
         if self.outlasts_loop:
+            length = x.lengths.get(time) or x.size(time)
+            scope.check(scope.step < length, f"the loop has more steps than its source's dim {time}.")
             x = x if loop.size else resize(x, time, scope.frame.capacity)
             return x.rearranged(x.raw, [loop if dim == time else dim for dim in x.dims], scope.step.lengths)
         return scope.identify(x, time, scope.step)
@@ -51,7 +53,10 @@ class Previous(FiniteLayer):
         (loop,) = scope.step.dims
         x = broadcast(scope[self.of], scope.step)
         shifted = gather(x, loop, scope.step - 1)
-        return where(scope.step.equals(0), self.first(scope, x), shifted).as_sparse(x.sparse_dim)
+        is_first = scope.step.equals(0)
+        changing = {dim: where(is_first, 0, n) for dim, n in shifted.lengths.items() if loop in n.dims}
+        y = where(is_first, self.first(scope, x), shifted).as_sparse(x.sparse_dim)
+        return y.rearranged(y.raw, y.dims, changing)
 
     def first(self, scope: Scope, like: Tensor) -> Tensor:
         """The value at the first step, which broadcasts to `like`."""

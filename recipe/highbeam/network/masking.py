@@ -63,6 +63,9 @@ class MaskedComputation(Container):
                 raise HighbeamError("The option 'mask' is missing.")
             yield Ref(self.mask)
 
+    def skips_cases(self, in_loop: bool) -> bool:
+        return in_loop
+
     def references_for(self, name: str) -> list[Ref]:
         return [Ref(f"./unit/{name}")]
 

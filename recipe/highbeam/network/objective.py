@@ -9,7 +9,7 @@ from highbeam.errors import HighbeamError
 from highbeam.layers.base import target_reference
 from highbeam.layers.frame import Frame
 from highbeam.layers.scope import Scope
-from highbeam.network.graph import Graph, Node, blaming
+from highbeam.network.graph import Graph, LayerError, Node, blaming
 from highbeam.tensor import Tensor, reduce, where
 
 
@@ -38,6 +38,12 @@ def loss_nodes(graph: Graph, training: bool) -> list[Node]:
 
 def loss_paths(node: Node) -> list[str]:
     """The layer and its target. A loop's loss takes the whole target, not one step of it."""
+    for outer in node.lineage[:-1]:
+        if outer.container.skips_cases(in_loop=any(other.container.is_loop for other in outer.lineage)):
+            raise LayerError(
+                f"Layer {node.path!r} has a loss, but {outer.path!r} does not run it for every sequence and step. "
+                f"Put the loss on a layer that reads {outer.path!r}."
+            )
     if not (node.loss and node.loss.needs_target and node.target):
         return [node.path]
     reference = target_reference(node.target)

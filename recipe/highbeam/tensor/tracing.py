@@ -1,6 +1,7 @@
 """Tracing for shapes alone. Adding an operation to a graph is slow, and deep networks repeat the same few."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
@@ -14,17 +15,33 @@ class ShapeGraph(tf.__internal__.FuncGraph):
     def __init__(self) -> None:
         super().__init__("shapes")
         self.results: dict[Hashable, Any] = {}
+        self.reuses_results = True
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)`. In a `ShapeGraph`, the result of an earlier call on the same shapes."""
     graph = current_graph()
-    if not isinstance(graph, ShapeGraph):
+    if not getattr(graph, "reuses_results", False):
         return function(*arguments)
     key = (function, *map(_signature, arguments))
     if key not in graph.results:
         graph.results[key] = function(*arguments)
     return graph.results[key]
+
+
+@contextmanager
+def added_operations() -> Iterator[list[tf.Operation]]:
+    """A list that holds the block's operations once it has ended. None of them is spared by an earlier result."""
+    graph = current_graph()
+    operations: list[tf.Operation] = []
+    start, reused = graph.version, getattr(graph, "reuses_results", False)
+    graph.reuses_results = False
+    try:
+        yield operations
+    finally:
+        graph.reuses_results = reused
+    if graph.version > start:
+        operations += graph.get_operations()[start - graph.version :]
 
 
 def _signature(argument: Any) -> Hashable:

@@ -1,0 +1,87 @@
+"""Ways in which padding could reach a result."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from highbeam import FeatureDim, HighbeamError, SpatialDim, batch_dim
+from tests.network import nets
+from tests.network.nets import linear
+
+
+def test_a_callback_sums_zeros_in_the_padding_under_search_too():
+    network = nets.decoder({"hidden": {"class": "copy", "from": "prev:embed"}})
+    network["frames"] = linear("data", 3)
+    summed = {"eval": "tf.reduce_sum(source(0) * 0.1, axis=1)", "out_type": {"shape": (3,)}}
+    network["encoder"] = {"class": "eval", "from": "frames", **summed}
+    model, sequences = nets.randomize(nets.model(network)), nets.batch(frames=(2, 11))
+    best = model.search({"data": sequences["data"]})[0][0]
+    assert nets.teacher_forced_score(model, sequences["data"][0], best) == pytest.approx(best.raw_score, abs=1e-4)
+
+
+def test_a_callback_that_masks_may_reduce_over_time():
+    def peak(source):
+        x = source(0, as_data=True)
+        return source(0) - tf.reduce_max(tf.where(x.mask().aligned(x.dims), x.raw, -np.inf), 1, keepdims=True)
+
+    frames = -np.arange(1.0, 16.0).reshape(3, 5)
+    (output,) = nets.model({"output": {"class": "eval", "eval": peak}}).forward({"data": [frames]})["output"]
+    np.testing.assert_allclose(output, frames - frames.max(0))
+
+
+def test_assertions_see_no_padding():
+    def positive(layer):
+        return [tf.debugging.assert_positive(layer.output.placeholder, message="not positive")]
+
+    model = nets.model({"output": {"class": "copy", "control_dependencies_on_output": positive}})
+    assert len(model.forward({"data": [np.ones((0, 5)), *[np.ones((3, 5))] * 8]})["output"]) == 9
+    with pytest.raises(HighbeamError, match="Layer 'output': the assertion 'not positive'"):
+        model.forward({"data": [np.ones((3, 5)), np.zeros((1, 5))]})
+
+
+def test_dividing_by_padding_leaves_gradients_finite():
+    network = {
+        "weights": {"class": "variable", "shape": (5,), "init": 1.0},
+        "positive": {"class": "activation", "activation": "exp"},
+        "ratio": {"class": "combine", "kind": "truediv", "from": ["weights", "positive"]},
+        "output": {"class": "softmax", "from": "ratio", "loss": "ce"},
+    }
+    _, gradients = nets.objective_and_gradients(nets.model(network), nets.batch(labels=(7, 3, 5)))
+    assert all(np.isfinite(gradient).all() for gradient in gradients.values())
+
+
+def test_a_loop_does_not_run_past_its_source():
+    network = nets.decoder({"hidden": {"class": "copy", "from": "data"}}, **{"from": "data"})
+    with pytest.raises(HighbeamError, match=r"more steps than its source's dim data:time. Sequences: 1"):
+        nets.model(network).losses(nets.batch(frames=(7, 3), labels=(4, 5)))
+
+
+@pytest.mark.parametrize("moved", [True, False])
+def test_sizes_and_changing_lengths_are_the_same_inside_and_outside_a_loop(moved):
+    steps = SpatialDim("steps")
+    unit = {
+        "range": {"class": "range_from_length", "from": "base:length"},
+        "is_frame": {"class": "combine", "kind": "mul", "from": ["range", "base:data:classes"]},
+        "output": {"class": "reduce", "mode": "sum", "axes": "dynamic", "from": "is_frame"},
+        "so_far": {"class": "cum_concat", "from": "data", "out_spatial_dim": steps},
+        "earlier": {"class": "length", "from": "prev:so_far", "axis": steps},
+    }
+    network = {
+        "length": {"class": "length", "from": "data:classes"},
+        "output": {"class": "rec", "unit": unit, "optimize_move_layers_out": moved},
+    }
+    outputs = nets.model(network).forward(
+        {"data": [np.ones((3, 5))], "classes": [[1, 1, 2]]}, ["output", "output/earlier"]
+    )
+    assert (outputs["output"][0].tolist(), outputs["output/earlier"][0].tolist()) == ([5, 5, 5], [0, 1, 2])
+
+
+def test_a_named_dim_cannot_be_given_other_lengths():
+    time = SpatialDim("time")
+    network = {
+        "other": {"class": "reinterpret_data", "set_dim_tags": {"T": SpatialDim("other")}},
+        "output": {"class": "merge_dims", "from": "other", "axes": ["T", "F"], "out_dim": time},
+    }
+    model = nets.model(network, {"data": {"dims": [batch_dim, time, FeatureDim("in", 5)]}})
+    with pytest.raises(HighbeamError, match=r"Layer 'output': dims .* and time differ in length"):
+        model.forward(nets.batch())
