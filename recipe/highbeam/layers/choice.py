@@ -54,7 +54,7 @@ class Choice(FiniteLayer):
             return super().inputs(searching)
         if self.target is None:
             raise HighbeamError(
-                "Outside of search a choice follows its 'target', but it has none. Or use task='search'."
+                "Give it a 'target' to follow in training, or make the model with task='search'."
             )
         return (target_reference(self.target),)
 

@@ -16,7 +16,7 @@ from highbeam.network.evaluate import evaluate_block
 from highbeam.network.graph import Container, Node
 from highbeam.network.plan import Plan
 from highbeam.network.walks import breadth_first
-from highbeam.tensor import Tensor, constant, reduce, where
+from highbeam.tensor import Tensor, constant, reduce, resize, where
 
 _BRANCHES = ("true_layer", "false_layer")
 
@@ -137,5 +137,7 @@ def _chosen(scope: Scope, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     b = pair(scope, b, a, dynamic=False)
     if set(a.inner_dims) != set(b.inner_dims) or a.dtype != b.dtype:
         raise HighbeamError(f"The branches must give the same dims and dtype, but give {a} and {b}.")
+    for dim in a.lengths:
+        a, b = (resize(x, dim, max(a.size(dim), b.size(dim))) for x in (a, b))
     lengths = {dim: n if n is b.lengths[dim] else where(condition, n, b.lengths[dim]) for dim, n in a.lengths.items()}
     return replace(where(condition, a, b), lengths=lengths)
