@@ -133,7 +133,7 @@ class TuneSearchJob(DatasetJob):
 
     def tuned(self, search: Search) -> Search:
         """`search` with the winners in place of its candidates."""
-        return replace(search, **self.out_best)
+        return search.updated(self.out_best)
 
     @classmethod
     def hashed(cls, parsed_args: Mapping[str, Any]) -> dict[str, Any]:

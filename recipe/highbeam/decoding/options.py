@@ -161,10 +161,12 @@ class Search:
     def mapped(self, function: Callable[[Any], Any], names: Sequence[str]) -> "Search":
         """With `function` applied to these options, and to each member of those that are lists."""
         chosen = {name: value for name, value in self.given().items() if name in names}
-        return replace(
-            self,
-            **{name: tuple(map(function, v)) if isinstance(v, tuple) else function(v) for name, v in chosen.items()},
+        return self.updated(
+            {name: tuple(map(function, v)) if isinstance(v, tuple) else function(v) for name, v in chosen.items()}
         )
+
+    def updated(self, options: Mapping[str, Any]) -> "Search":
+        return replace(self, **options)
 
     def describe(self) -> str:
         """A short name for a row of results, such as "beam 12 + CTC + LM"."""
@@ -183,7 +185,8 @@ class Search:
                 if value is not None and kind.startswith(start) and not isinstance(value, wanted):
                     raise HighbeamError(f"The search option {field.name} is {words}, not {value!r}.")
         for name, given in self.scales().items():
-            for value in (given or [given]) if isinstance(given, tuple) else [given]:
+            candidates: Sequence[Any] = given if isinstance(given, tuple) and given else [given]
+            for value in candidates:
                 is_number = isinstance(value, Real) and not isinstance(value, bool)
                 if not (math.isfinite(value) if is_number else _is_variable(given)):
                     raise HighbeamError(
@@ -191,9 +194,9 @@ class Search:
                     )
                 if is_number and name == "ctc_scale" and not 0 <= value <= 1:
                     raise HighbeamError(f"The search option ctc_scale is a share from 0 to 1, not {value}.")
-        for name, kind in (("max_length", int), ("frame_seconds", Real)):
+        for name, number in (("max_length", (int,)), ("frame_seconds", (int, float))):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, kind) and 0 < value < math.inf):
+            if value is not None and not (isinstance(value, number) and 0 < value < math.inf):
                 raise HighbeamError(f"The search option {name} must be above 0, not {value!r}.")
 
     def _contradictions(self, given: Mapping[str, Any]) -> list[str]:
@@ -215,10 +218,10 @@ class Search:
 
     def _check_as_library_options(self) -> None:
         """Have the library check its own options now, with room for what only the model will tell."""
-        open_ended = {"beam_size": self.n_best or 1, "end_label": 2**31, "blank_label": 2**31 + 1}
+        open_ended: dict[str, Any] = {"beam_size": self.n_best or 1, "end_label": 2**31, "blank_label": 2**31 + 1}
         for point in self.points():
             options = {name: point.get(name, value) for name, value in self.library_options().items()}
-            known = {name: 1.0 if _is_variable(value) else value for name, value in options.items()}
+            known: dict[str, Any] = {name: 1.0 if _is_variable(value) else value for name, value in options.items()}
             SearchOptions(**open_ended | known)
 
 

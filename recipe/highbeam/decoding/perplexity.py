@@ -40,7 +40,7 @@ def likelihood(
     batches = Batches(dataset, inputs, limits, lm.work)
 
     def scored(batch: Batch) -> tf.Tensor:
-        labels, lengths = batch.streams[key]
+        labels, lengths = batch.streams[key].values, tf.convert_to_tensor(batch.streams[key].lengths)
         decoder, memory, _ = lm.stepper(batch, 1, labels.shape[1], {"unknown_word_penalty": 0.0})
         return tf.reduce_sum(score_labels(decoder, memory, labels[:, None], lengths[:, None], end_label), [1, 2])
 
@@ -50,7 +50,7 @@ def likelihood(
             log_probs = np.asarray(program(batch), np.float64)[: len(ids)]
             for row in np.flatnonzero(~np.isfinite(log_probs)):
                 raise HighbeamError(f"{lm_path}: gives {ids[row]!r} the log probability {log_probs[row]}.")
-            total, count = total + float(log_probs.sum()), count + int(batch.streams[key].lengths.sum())
+            total, count = total + float(log_probs.sum()), count + int(np.sum(np.asarray(batch.streams[key].lengths)))
     if not count:
         raise HighbeamError("A perplexity needs at least one label, but the data has none.")
     return Likelihood(total, count)

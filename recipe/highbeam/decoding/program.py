@@ -253,8 +253,9 @@ def _combined(kind: type[Fusion], scaled: _Scaled) -> Stepper:
 
 def _require_same_input(member: ModelDirectory, directory: ModelDirectory) -> None:
     """An ensemble's models read one batch."""
-    ours, theirs = directory.front_end, member.front_end
     if directory.source_vocabulary and member.source_vocabulary:
-        ours, theirs = directory.source_vocabulary.labels, member.source_vocabulary.labels
-    if ours != theirs:
+        is_same = directory.source_vocabulary.labels == member.source_vocabulary.labels
+    else:
+        is_same = directory.front_end == member.front_end
+    if not is_same:
         raise HighbeamError(f"{member.path}: its front end differs from that of {directory.path}.")

@@ -13,6 +13,7 @@ from highbeam.data.dataset import Dataset
 from highbeam.decoding.batches import LIMITS
 from highbeam.decoding.searcher import Searcher
 from highbeam.decoding.transcripts import text_lines
+from highbeam.errors import HighbeamError
 from highbeam.files import StrPath, write_text
 from highbeam.scoring.evaluation import score_files
 from highbeam.scoring.metrics import HIGHER_IS_BETTER
@@ -41,7 +42,10 @@ def sweep(
         for scales, searched in searcher.sweep(dataset, limits):
             write_text(hypotheses, text_lines(searched.transcripts))
             measurements = score_files(reference, hypotheses, metrics, options).score.measurements
-            trials.append(Trial(scales, {heading: each.value for heading, each in measurements.items()}))
+            values = {heading: each.value for heading, each in measurements.items() if each.value is not None}
+            if len(values) < len(measurements):
+                raise HighbeamError(f"{reference}: its texts are empty, so there is no score to tune by.")
+            trials.append(Trial(scales, values))
     return trials
 
 
