@@ -208,7 +208,8 @@ class Builder:
         found: dict[Hashable, Axis] = {}
         taken: list[Dim] = []
         for number in order:
-            x, names = values[number], {}
+            x = values[number]
+            names: dict[Dim, Dim] = {}
             for label, axis in zip(labels[number], x.axes, strict=True):
                 if axis and label not in found:
                     for dim in axis:

@@ -5,6 +5,7 @@ import logging
 import runpy
 import sys
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +45,9 @@ def import_pytorch(
     they are. `checkpoint` is a state dict to load into the module. The last three let a CTC model decode.
     """
     check_is_free(directory)
-    vocabulary = load_vocabulary(vocabulary) if isinstance(vocabulary, str | Path) else vocabulary
-    front_end = load_front_end(front_end) if isinstance(front_end, str | Path) else front_end
-    if isinstance(source, str | Path):
+    vocabulary = load_vocabulary(vocabulary) if isinstance(vocabulary, str | PathLike) else vocabulary
+    front_end = load_front_end(front_end) if isinstance(front_end, str | PathLike) else front_end
+    if isinstance(source, str | PathLike):
         source, example = _made_by(*call) if (call := split_function(source)) else (read_program(source), example)
     converted = _verified(source, example, axes or {}, lengths or {}, checkpoint)
     _require_fitting(converted, vocabulary, front_end, blank_label)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import sympy
 import torch
@@ -20,7 +20,7 @@ from highbeam.importers.pytorch.archive import first_line
 from highbeam.importers.pytorch.limits import Limits, limits_of
 from highbeam.importers.pytorch.tracing import traceable
 
-Example = torch.Tensor | Sequence[Any] | Mapping[str, Any]
+Example: TypeAlias = torch.Tensor | Sequence[Any] | Mapping[str, Any]
 """The arguments of a call: one tensor, a tuple, or a dict by name."""
 Row = dict[str, torch.Tensor]
 """One sequence: each input but the lengths, without its batch axis and with time first."""

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import sympy
 
@@ -10,8 +11,8 @@ from highbeam.dims import Dim, FeatureDim, SpatialDim
 from highbeam.errors import HighbeamError
 
 Extent = Dim | int
-Size = sympy.Expr | Extent
-"""A number that PyTorch computes from shapes, or what such a number has been found to be."""
+Size = Any
+"""A number that PyTorch computes from shapes, as a SymPy formula, or the `Extent` that it has been found to be."""
 
 _TRIAL_LENGTHS = (*range(2, 66), 1009, 5040, 100_003)
 _NOT_A_DIM = "which is no sum, product or quotient of the inputs' lengths"
@@ -42,7 +43,7 @@ class Sizes:
 
     def extent(self, size: Size) -> Extent:
         if isinstance(size, Dim):
-            return size.size or self.originals.get(size, size)
+            return size.size or self.originals.get(size) or size
         if isinstance(size, int):
             return size
         added, taken = self._parts(size)
@@ -52,7 +53,7 @@ class Sizes:
             differences = {self.measure(added, length) - self.measure(taken, length) for length in _TRIAL_LENGTHS}
             if len(differences) == 1:
                 return differences.pop()
-        return self.extent(added - taken)  # type: ignore[operator]
+        return self.extent(added - taken)
 
     def symbol(self, extent: Extent) -> sympy.Expr:
         """A symbol for `extent`, to compute with."""
@@ -61,7 +62,7 @@ class Sizes:
         return symbol
 
     def product(self, dims: Iterable[Dim]) -> Extent:
-        return math.prod(map(self.extent, dims))  # type: ignore[arg-type]
+        return math.prod(map(self.extent, dims))
 
     def measure(self, size: Size, length: int = _TRIAL_LENGTHS[-1]) -> int:
         """The size if the first input had this length, and other inputs unrelated ones."""
@@ -104,15 +105,15 @@ class Sizes:
             case _ if size.is_Integer:
                 return int(size), 0
             case "Add", terms:
-                added, taken = zip(*map(self._parts, terms), strict=True)
-                return sum(added), sum(taken)
+                parts = list(map(self._parts, terms))
+                return sum(part[0] for part in parts), sum(part[1] for part in parts)
             case "Mul", (factor, *others) if factor.is_Integer:
                 added, taken = (part * abs(int(factor)) for part in self._parts(sympy.Mul(*others)))
                 return (added, taken) if factor > 0 else (taken, added)
             case "Mul", factors:
-                return math.prod(map(self.extent, factors)), 0  # type: ignore[arg-type]
+                return math.prod(map(self.extent, factors)), 0
             case "Pow", (base, power) if power.is_Integer and power > 0:
-                return math.prod([self.extent(base)] * int(power)), 0  # type: ignore[list-item]
+                return math.prod([self.extent(base)] * int(power)), 0
             case "FloorDiv" | "CleanDiv", (dividend, divisor) if divisor.is_Integer and divisor > 0:
                 return self._quotient(dividend, int(divisor))
             case "Mod" | "PythonMod", (dividend, divisor) if divisor.is_Integer and divisor > 0:

@@ -14,9 +14,10 @@ import torch
 from highbeam.dims import Dim
 from highbeam.errors import HighbeamError
 from highbeam.importers.pytorch.builder import Axis, Builder, Value, dtype_name
-from highbeam.importers.pytorch.sizes import Extent, Size
+from highbeam.importers.pytorch.sizes import Extent
 
-Operand = Value | torch.Tensor | Size | float
+Operand = Any
+"""A `Value`, a PyTorch tensor that is known before any input, a `Size` or a plain number."""
 
 RELATIONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _DTYPES = ("bool", "int32", "float32")
@@ -97,7 +98,7 @@ def activation(b: Builder, name: str, x: Operand, dtype: str = "float32") -> Val
 def switch(b: Builder, condition: Operand, if_true: Operand, if_false: Operand, dtype: str) -> Value:
     operands = [as_value(b, condition, "bool"), as_value(b, if_true, dtype), as_value(b, if_false, dtype)]
     values, axes = b.broadcast(operands)
-    options = dict(zip(("condition", "true_from", "false_from"), values, strict=True))
+    options: dict[str, Any] = dict(zip(("condition", "true_from", "false_from"), values, strict=True))
     return b.add("switch", None, axes, dtype, **options, **_broadcasting(values))
 
 

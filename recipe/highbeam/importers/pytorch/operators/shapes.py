@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from highbeam.dims import Dim
 from highbeam.errors import HighbeamError
-from highbeam.importers.pytorch.builder import Axis, Builder, Value
+from highbeam.importers.pytorch.builder import Builder, Value
 from highbeam.importers.pytorch.operators.arithmetic import Operand, as_value, checked, combine
 from highbeam.importers.pytorch.operators.registry import converts
 from highbeam.importers.pytorch.sizes import Size
@@ -70,7 +71,7 @@ def _with_axis_split_off(b: Builder, x: Value, size: Size) -> Value | None:
 def _looked_up(b: Builder, x: Value, before: Sequence[Size], size: Size) -> Value:
     """Divide the first axis into rows of a varying size, as the shift of relative positions does."""
     x = b.single(x, 0)
-    rows = b.sizes.fresh(math.prod(map(b.sizes.extent, before)), x.dims)  # type: ignore[arg-type]
+    rows = b.sizes.fresh(math.prod(map(b.sizes.extent, before)), x.dims)
     columns = b.sizes.fresh(size, (*x.dims, rows))
     starts = combine(b, "mul", b.positions(rows).viewed([(rows,), ()]), b.sizes.extent(size))
     index = combine(b, "add", starts, b.positions(columns))
@@ -137,6 +138,5 @@ def joined(b: Builder, parts: Sequence[Value], index: int) -> Value:
     parts, _ = b.unify(parts, [labels[0]] * len(parts) if alike else labels)
     parts = [b.single(x, index) for x in parts]
     out = b.sizes.fresh(sum(b.extent(x, index) for x in parts), parts[0].others(index))
-    sources: list[tuple[Value, Dim]] = [(x, x.axes[index][0]) for x in parts]
-    axes: tuple[Axis, ...] = parts[0].having(index, (out,))
-    return b.add("concat", None, axes, parts[0].dtype, **{"from": sources}, out_dim=out)
+    options: dict[str, Any] = {"from": [(x, x.axes[index][0]) for x in parts], "out_dim": out}
+    return b.add("concat", None, parts[0].having(index, (out,)), parts[0].dtype, **options)

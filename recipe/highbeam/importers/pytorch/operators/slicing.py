@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import sympy
 
@@ -36,7 +37,11 @@ def cut(b: Builder, x: Value, dim: int = 0, start: Size | None = None, end: Size
     x = b.single(x, dim)
     if isinstance(start, int) and isinstance(end, int | None) and (count := _count(whole, start, end, step)):
         out = b.sizes.fresh(count, x.others(dim))
-        bounds = {"slice_start": start or None, "slice_end": end, "slice_step": None if step == 1 else step}
+        bounds: dict[str, Any] = {
+            "slice_start": start or None,
+            "slice_end": end,
+            "slice_step": None if step == 1 else step,
+        }
         return b.add("slice", x, x.having(dim, (out,)), axis=x.axes[dim][0], **bounds, out_dim=out)
 
     size = _size_between(b, whole, start, end)
@@ -84,7 +89,7 @@ def _window(b: Builder, x: Value, index: int, start: Operand, size: Size) -> Val
     """`size` values from `start` on, with zeros outside the sequence."""
     out = b.sizes.fresh(size, x.dims)
     first = start or None if isinstance(start, int) else as_value(b, start)
-    options = {"start": first, "size": out, "extra_deps": b.sources_of(out) or None}
+    options: dict[str, Any] = {"start": first, "size": out, "extra_deps": b.sources_of(out) or None}
     return b.add("slice_nd", x, x.having(index, (out,)), axis=x.axes[index][0], **options)
 
 
