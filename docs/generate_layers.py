@@ -129,9 +129,12 @@ def _table(cls: Any, common: Any) -> str:
 
 def _declarations(cls: Any) -> list[tuple[str, str]]:
     """Each annotated name in the class's body, with the docstring below it."""
-    (definition,) = ast.parse(inspect.getsource(cls)).body
+    definition: Any = ast.parse(inspect.getsource(cls)).body[0]
     return [
-        (line.target.id, " ".join(below.value.value.split()) if isinstance(below, ast.Expr) else "")
+        (
+            ast.unparse(line.target),
+            " ".join(ast.literal_eval(below.value).split()) if isinstance(below, ast.Expr) else "",
+        )
         for line, below in itertools.pairwise([*definition.body, None])
         if isinstance(line, ast.AnnAssign)
     ]

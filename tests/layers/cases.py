@@ -303,6 +303,11 @@ CASES = {
     "ce__focal": loss("ce", "labels", kind="softmax", loss_opts={"focal_loss_factor": 2.0}),
     "ce__dense": loss("ce", "frames", kind="softmax"),
     "ctc": loss("ctc", "classes", kind="softmax"),
+    "train_flag": case(
+        layer("cond", None, condition="training", true_layer="u", false_layer="x"),
+        training=layer("train_flag", None),
+        peer=False,
+    ),
     "spec_augment": case(layer("spec_augment", max_frames=2, max_features=1), peer=False, nests=False),
     "transducer": case(
         layer("softmax", "joint", loss="transducer", target="layer:ended", n_out=6),

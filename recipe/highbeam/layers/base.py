@@ -43,7 +43,7 @@ class Layer(Options):
     reads_data_by_default: ClassVar[bool] = True
     """Whether a missing `from` means `data`, or no sources."""
 
-    sources: References = Field(None, alias="from")
+    sources: References = Field(None, alias="from")  # type: ignore[arg-type]
     """The layers to read. Several are joined along their features, unless the class says otherwise."""
     n_out: Size | None = None
     """The number of output features. A layer that has no use for it checks it."""
@@ -125,7 +125,7 @@ class Layer(Options):
         """The layers passed to `__call__`."""
         if self.sources is None:
             return (Ref("data"),) if self.reads_data_by_default else ()
-        return self.sources
+        return tuple(map(Ref, self.sources))
 
     def references(self, searching: bool) -> Iterator[Ref]:
         """All layers to build first: the inputs, and those named in options."""

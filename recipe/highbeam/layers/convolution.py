@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import tensorflow as tf
 from pydantic import BeforeValidator
@@ -20,6 +20,8 @@ from highbeam.layers.scope import Scope
 from highbeam.tensor import Tensor, broadcast, fold, maximum, positions, split_dim, unfold
 from highbeam.tensor.core import Number
 from highbeam.tensor.shifts import look_up, shifted
+
+Length = TypeVar("Length", Tensor, int)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Window:
     def out_dim(self) -> Dim:
         return (self.dim - self.lost).ceil_div(self.stride)
 
-    def count(self, length: Tensor | int) -> Tensor | int:
+    def count(self, length: Length) -> Length:
         return (length + (self.stride - 1 - self.lost)) // self.stride
 
     def tap(self, padded: tf.Tensor, axis: int, index: int) -> tf.Tensor:

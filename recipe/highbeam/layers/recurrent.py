@@ -94,7 +94,8 @@ class Lstm(FiniteLayer):
         return UNITS[self.unit]
 
     def _initial_state(self, name: str) -> InitialValue:
-        return (self.initial_state.get(name) if isinstance(self.initial_state, dict) else self.initial_state) or 0
+        option: Any = self.initial_state
+        return (option.get(name) if isinstance(option, dict) else option) or 0
 
     def _start(self, scope: Scope, name: str, hidden: Dim) -> Tensor:
         value = scope.initial_value(self._initial_state(name), f"{self.state_prefix}initial_{name}", [hidden])

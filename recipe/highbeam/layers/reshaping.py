@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
-from highbeam.dims import Dim, format_dims, implicit_dim
+from highbeam.dims import Dim, Kind, format_dims, implicit_dim
 from highbeam.errors import HighbeamError
 from highbeam.layers.axes import find_axes, find_axis
 from highbeam.layers.base import FiniteLayer, register_layer
 from highbeam.layers.options import Axes, Axis, DimOption, Integer, Number, Reference, Size
 from highbeam.layers.scope import Scope
-from highbeam.tensor import Tensor, broadcast, gather, maximum, merge_dims, positions, resize, split_dim
+from highbeam.tensor import Tensor, broadcast, constant, gather, maximum, merge_dims, positions, resize, split_dim
 from highbeam.tensor.shifts import length_of, shifted
 
 
@@ -78,7 +78,7 @@ class MergeDims(FiniteLayer):
             return merge_dims(x, dims, out, total)
         # Padding would lie in the middle of the merged axis, so each position looks up where its value is.
         padded = scope.new_dim(math.prod(map(x.size, dims)), "padded", "spatial")
-        remaining, index, stride = positions(out, padded.size, total), 0, 1
+        remaining, index, stride = positions(out, padded.size, total), constant(0), 1
         for dim, length in zip(reversed(dims), reversed(lengths), strict=True):
             length = maximum(length, 1) if isinstance(length, Tensor) else length
             remaining, index, stride = remaining // length, remaining % length * stride + index, stride * x.size(dim)
@@ -109,7 +109,7 @@ class ExpandDims(FiniteLayer):
                 f"Option 'axis' should be 'F', 'spatial', 'T' or a place after the batch, not {axis!r}."
             )
         is_feature = place == len(inner) and axis not in ("spatial", "time", "t") and not x.sparse_dim
-        kind = "feature" if is_feature else "spatial"
+        kind: Kind = "feature" if is_feature else "spatial"
         new = self.dim if isinstance(self.dim, Dim) else scope.new_dim(self.dim, kind, kind)
         if new in x.dims:
             raise HighbeamError(f"The input has the dim {new} already.")

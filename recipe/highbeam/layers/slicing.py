@@ -1,7 +1,7 @@
 """Layers that cut and extend an axis. Each sequence is cut and extended at its own end."""
 
 import itertools
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, NonNegativeInt
 
@@ -111,7 +111,7 @@ class Pad(FiniteLayer):
 
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:
         dims = find_axes(x, self.axes)
-        widths = self.padding if isinstance(self.padding, tuple) else (self.padding, self.padding)
+        widths: Any = self.padding if isinstance(self.padding, tuple) else (self.padding, self.padding)
         pairs = [pair for pair in widths if isinstance(pair, tuple)] or [widths] * len(dims)
         names = self.out_dims or [None] * len(dims)
         if not len(dims) == len(pairs) == len(names):
