@@ -59,8 +59,8 @@ class ImportPyTorchJob(Job):
 
         shutil.rmtree(self.out_model.get_path(), ignore_errors=True)  # an interrupted run may have got this far
         source = ":".join(filter(None, [self.source.get_path(), self.function]))
-        files = {name: path.get_path() for name, path in self.files.items()}
-        import_pytorch(source, self.out_model.get_path(), **(self.options | files))
+        files: dict[str, Any] = {name: path.get_path() for name, path in self.files.items()}
+        import_pytorch(source, self.out_model.get_path(), **self.options, **files)
 
 
 def _code_by_content(path: File) -> tk.Path:

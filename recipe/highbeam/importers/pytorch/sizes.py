@@ -53,7 +53,7 @@ class Sizes:
             differences = {self.measure(added, length) - self.measure(taken, length) for length in _TRIAL_LENGTHS}
             if len(differences) == 1:
                 return differences.pop()
-        return self.extent(added - taken)
+        return self.extent(added - taken)  # type: ignore[operator]
 
     def symbol(self, extent: Extent) -> sympy.Expr:
         """A symbol for `extent`, to compute with."""
