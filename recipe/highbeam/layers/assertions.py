@@ -53,7 +53,7 @@ def _refuse_reading_padding(operations: Sequence[tf.Operation], sources: Sequenc
     """Find a reduction over a dynamic axis of values that took no notice of the lengths. Summing zeros is fine."""
     fixed = {x.size(dim) for x in sources for dim in x.dims if not dim.is_dynamic}
     dynamic = {x.size(dim): dim for x in sources for dim in x.inner_dims if dim.is_dynamic and x.size(dim) not in fixed}
-    aware = {lengths.raw.ref() for x in sources for lengths in x.lengths.values()}
+    aware = {known.raw.ref() for x in sources for dim in x.lengths for known in (x.lengths[dim], x.mask([dim]))}
     zero_padded = {x.raw.ref(): True for x in sources if x.lengths}
     for operation in operations:
         inputs = [x.ref() for x in operation.inputs]

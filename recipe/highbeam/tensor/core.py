@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from highbeam.dims import Dim, format_dims
 from highbeam.errors import HighbeamError
-from highbeam.tensor.tracing import call
+from highbeam.tensor.tracing import call, current_graph
 
 Number = bool | int | float
 
@@ -142,7 +142,7 @@ class Tensor:
 
     def mask(self, dims: Iterable[Dim] | None = None) -> Tensor:
         """True where the given dims, by default all, are not padding."""
-        masks = [self.positions(dim) < self.lengths[dim] for dim in self._dynamic(dims)]
+        masks = [self._mask(dim) for dim in self._dynamic(dims)]
         return functools.reduce(operator.and_, masks) if masks else constant(True)
 
     def masked(self, value: Number = 0, dims: Iterable[Dim] | None = None) -> Tensor:
@@ -155,6 +155,14 @@ class Tensor:
         result = where(self.mask(pending), self, value)
         result = result.transpose((*result.without(*self.dims), *self.dims))
         return replace(result, zero_padded=known | frozenset(pending)) if value == 0 else result
+
+    def _mask(self, dim: Dim) -> Tensor:
+        """Kept with the lengths, since making it anew for each layer takes a fifth of the time to trace."""
+        lengths = self.lengths[dim]
+        made, key = vars(lengths).setdefault("_masks", {}), (current_graph(), dim, self.size(dim))
+        if key not in made:
+            made[key] = self.positions(dim) < lengths
+        return made[key]
 
     def _dynamic(self, dims: Iterable[Dim] | None) -> list[Dim]:
         return [dim for dim in (self.dims if dims is None else dims) if dim in self.lengths]
