@@ -10,8 +10,16 @@ from highbeam_setups.training import train_model
 
 def model(depth: int, size: int) -> AttentionLstm:
     encoder = SpecAugmented(Blstm(depth, size, pooling=(3, 2), dropout=0.3), max_features=16, start_step=2000)
-    sizes = {"embedding": size // 2, "size": size, "attention": size, "readout": size}
-    return AttentionLstm(encoder, **sizes, weight_feedback=True, dropout=0.3, ctc_scale=1.0)
+    return AttentionLstm(
+        encoder,
+        embedding=size // 2,
+        size=size,
+        attention=size,
+        readout=size,
+        weight_feedback=True,
+        dropout=0.3,
+        ctc_scale=1.0,
+    )
 
 
 def py() -> None:

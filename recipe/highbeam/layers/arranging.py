@@ -28,7 +28,7 @@ class Concat(FiniteLayer):
     """Pairs of a layer and its axis."""
 
     def inputs(self, searching: bool) -> tuple[Ref, ...]:
-        return tuple(name for name, _ in self.sources)
+        return tuple(Ref(name) for name, _ in self.sources)
 
     def __call__(self, scope: Scope, *sources: Tensor) -> Tensor:
         parts = [(x, find_axis(x, axis)) for x, (_, axis) in zip(sources, self.sources, strict=True)]

@@ -53,9 +53,7 @@ class Choice(FiniteLayer):
         if self.needs_loop(searching):
             return super().inputs(searching)
         if self.target is None:
-            raise HighbeamError(
-                "Give it a 'target' to follow in training, or make the model with task='search'."
-            )
+            raise HighbeamError("Give it a 'target' to follow in training, or make the model with task='search'.")
         return (target_reference(self.target),)
 
     def __call__(self, scope: Scope, x: Tensor) -> Tensor:

@@ -161,7 +161,7 @@ class LoopBody:
                 if failures:
                     raise self._first_cause(failures)
                 return frame, self._initial_state(frame, state)
-        name = changing[0] if isinstance(changing[0], str) else changing[0][0]  # type: ignore[index]
+        name = changing[0] if isinstance(changing[0], str) else changing[0][0]
         raise LayerError(
             f"Layer {name!r} has other dims at each step: {used.get(changing[0])}, then {state[changing[0]]}. "
             "What a loop carries must keep its dims."

@@ -161,7 +161,7 @@ def warn_of_unsupported(generation: Settings) -> None:
 
 def separate(layers: Layers, prefix: str = "") -> dict[str, np.ndarray]:
     """Take the parameters out of a network dict, and return them by path."""
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name, layer in layers.items():
         path = layer["name_scope"].removeprefix("/") if "name_scope" in layer else prefix + name
         found |= {f"{path}/{own}": array for own, array in layer.pop(PARAMETERS, {}).items()}
