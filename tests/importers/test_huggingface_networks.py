@@ -47,7 +47,10 @@ def test_whisper_has_the_probabilities_of_transformers(whisper, tmp_path):
     np.testing.assert_allclose(features, their_features()[:2].transpose(1, 2), atol=1e-4)
 
     targets = [[*directory.target_vocabulary.encode(text), LABEL["endoftext"]] for text in ("Grüß dich", "Ja")]
-    ours = load(directory).forward({"data": features, "classes": targets}, "output/output_prob")["output/output_prob"]
+    model = load(directory)
+    with pytest.raises(HighbeamError, match="more than 16 labels"):
+        model.forward({"data": features, "classes": [[1] * 17, [1]]}, "output/output_prob")
+    ours = model.forward({"data": features, "classes": targets}, "output/output_prob")["output/output_prob"]
     for found, theirs, target in zip(ours, their_features(), targets, strict=False):
         logits = peer(theirs[None], labels=torch.tensor([target])).logits[0]
         np.testing.assert_allclose(np.log(found), logits.log_softmax(-1).detach(), atol=1e-3)
@@ -62,10 +65,11 @@ def test_whisper_searches_as_transformers_does(whisper, tmp_path, prompt):
     ours = greedy_labels(directory, [directory.front_end.from_samples(samples, RATE) for samples in SOUNDS])
     theirs = [peer.generate(features[None], **prompt)[0].tolist() for features in their_features()]
     assert [labels[3:] for labels in ours] == theirs
-    assert len(set(peer.detect_language(their_features()).tolist())) > 1
+    # Otherwise a network that always took the first language would pass.
+    assert LABEL["en"] not in peer.detect_language(their_features()).tolist()
 
 
-@pytest.mark.parametrize("gated", [False, True], ids=["t5", "flan"])
+@pytest.mark.parametrize("gated", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["t5", "flan"])
 def test_t5_computes_and_searches_as_transformers_does(tmp_path, gated):
     peer, tokenizer = save_t5(tmp_path, gated)
     directory = import_huggingface(tmp_path, tmp_path / "m", task="echo")
@@ -82,6 +86,7 @@ def test_t5_computes_and_searches_as_transformers_does(tmp_path, gated):
         assert labels == [label for label in peer.generate(source, max_new_tokens=24)[0, 1:].tolist() if label != 1]
 
 
+@pytest.mark.slow
 def test_long_audio_is_searched_in_pieces_and_refused_elsewhere(whisper, tmp_path):
     directory = import_huggingface(whisper[0], tmp_path / "m", language="en")
     long, short = (directory.front_end.from_samples(x, RATE) for x in (np.concatenate(SOUNDS[:3]), SOUNDS[1]))

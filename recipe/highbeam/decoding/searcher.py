@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from highbeam.decoding.models import compile_program
 from highbeam.decoding.options import PLOTTED, Search
 from highbeam.decoding.program import Found, SearchProgram
 from highbeam.decoding.transcripts import Candidate, Transcript, Word
-from highbeam.decoding.windows import joined, windowed
+from highbeam.decoding.windows import Windowed, windowed
 from highbeam.decoding.word_times import frame_seconds, timed_words
 from highbeam.errors import HighbeamError
 from highbeam.files import StrPath
@@ -58,8 +58,10 @@ class Searcher:
         """Search the `chosen` sequences, by default all."""
         for name in self.options.grid():
             raise HighbeamError(f"The search option {name} lists candidates. Tune it first, or give one number.")
-        with self._batches(dataset, limits, chosen) as batches, progress_bar("search", len(batches)) as bar:
-            searched = self._search(batches, {}, bar)
+        with self._windowed(dataset, chosen) as pieces:
+            batches = Batches(pieces.dataset, self._program.inputs, limits, self._program.work, pieces.chosen)
+            with progress_bar("search", len(batches)) as bar:
+                searched = self._search(batches, pieces, {}, bar)
         if names := [each.id for each in searched.transcripts if not each.hypotheses[0].finished]:
             log.warning(
                 "%d of %d results are unfinished, since the input is too short or the length limit cut them off: %s%s",
@@ -71,24 +73,20 @@ class Searcher:
     def sweep(self, dataset: Dataset, limits: BatchLimits = LIMITS) -> Iterator[tuple[dict[str, float], Searched]]:
         """Search once for each combination of the candidates. All share their compiled programs."""
         points = self.options.points()
-        with (
-            self._batches(dataset, limits, None, len(points)) as batches,
-            progress_bar("tune", len(batches) * len(points)) as bar,
-        ):
-            for point in points:
-                yield point, self._search(batches, point, bar)
+        with self._windowed(dataset) as pieces:
+            batches = Batches(pieces.dataset, self._program.inputs, limits, self._program.work * len(points))
+            with progress_bar("tune", len(batches) * len(points)) as bar:
+                for point in points:
+                    yield point, self._search(batches, pieces, point, bar)
 
-    @contextmanager
-    def _batches(
-        self, dataset: Dataset, limits: BatchLimits, chosen: Sequence[int] | None, passes: int = 1
-    ) -> Iterator[Batches]:
-        key = self._program.model.network.graph.default_input
-        with windowed(dataset, chosen, key, self.directory.front_end) as (pieces, wanted):
-            yield Batches(pieces, self._program.inputs, limits, self._program.work * passes, wanted)
+    def _windowed(self, dataset: Dataset, chosen: Sequence[int] | None = None) -> AbstractContextManager[Windowed]:
+        return windowed(dataset, chosen, self._program.model.network.graph.default_input, self.directory.front_end)
 
-    def _search(self, batches: Batches, point: Mapping[str, float], bar: tqdm) -> Searched:
+    def _search(self, batches: Batches, pieces: Windowed, point: Mapping[str, float], bar: tqdm) -> Searched:
         scales = {name: tf.constant(float(value)) for name, value in {**self.options.scales(), **point}.items()}
-        run, transcripts, plots = self.run if batches.worth_compiling else self._run_few, {}, {}
+        run = self.run if batches.worth_compiling else self._run_few
+        transcripts: dict[int, Transcript] = {}
+        plots: dict[int, Attention] = {}
         for loaded in batches.load(bar):
             found: Found = run(loaded.batch, scales)
             for report in found.reports:
@@ -97,7 +95,7 @@ class Searcher:
             for row, position in enumerate(loaded.positions if self.options.keep_attention else ()):
                 if position < PLOTTED:
                     plots[position] = self._attention(found, loaded, row)
-        ordered = joined([transcripts[position] for position in sorted(transcripts)])
+        ordered = pieces.join([transcripts[position] for position in sorted(transcripts)])
         return Searched(ordered, [plots[position] for position in sorted(plots)])
 
     def _transcripts(self, found: Found, loaded: Loaded) -> Iterator[Transcript]:

@@ -2,10 +2,11 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,6 +54,12 @@ class Windows:
         origin, file = self._pieces[index]
         return {self._key: self._dataset[origin][self._key] if file is None else np.load(file)}
 
+    def join(self, transcripts: Sequence[Transcript]) -> list[Transcript]:
+        """A recording in pieces gets one hypothesis: the best of each."""
+        pairs = zip(self._pieces, transcripts, strict=True)
+        runs = [[transcript for _, transcript in run] for _, run in groupby(pairs, lambda pair: pair[0][0])]
+        return [run[0] if len(run) == 1 else Transcript(run[0].id, [_chained(run)]) for run in runs]
+
     def _cut(self, index: int, folder: Path) -> Iterator[tuple[int, Path]]:
         features = self._dataset[index][self._key]
         bounds, silence = cuts(features, self._size), features.min()
@@ -67,23 +74,25 @@ class Windows:
             yield index, file
 
 
+class Windowed(NamedTuple):
+    """What to search in place of a dataset, and how to get one transcript for each of its sequences."""
+
+    dataset: Dataset
+    chosen: Sequence[int] | None
+    join: Callable[[Sequence[Transcript]], list[Transcript]]
+
+
 @contextmanager
 def windowed(
     dataset: Dataset, chosen: Sequence[int] | None, key: str, front_end: FrontEnd | None
-) -> Iterator[tuple[Dataset, Sequence[int] | None]]:
-    """What to search in place of `dataset` and `chosen`. The pieces of a recording all have its id."""
+) -> Iterator[Windowed]:
     size = front_end.features.chunk_frames if isinstance(front_end, AudioFrontEnd) else None
     if size is None or key not in dataset.keys:
-        yield dataset, chosen
+        yield Windowed(dataset, chosen, list)
         return
     with tempfile.TemporaryDirectory() as folder:
-        yield Windows(dataset, range(len(dataset)) if chosen is None else chosen, key, size, Path(folder)), None
-
-
-def joined(transcripts: Sequence[Transcript]) -> list[Transcript]:
-    """One transcript for each run of the same id. A recording in pieces gets one hypothesis: the best of each."""
-    runs = [list(run) for _, run in groupby(transcripts, lambda transcript: transcript.id)]
-    return [run[0] if len(run) == 1 else Transcript(run[0].id, [_chained(run)]) for run in runs]
+        windows = Windows(dataset, range(len(dataset)) if chosen is None else chosen, key, size, Path(folder))
+        yield Windowed(windows, None, windows.join)
 
 
 def _chained(pieces: Sequence[Transcript]) -> Candidate:

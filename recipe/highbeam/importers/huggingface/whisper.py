@@ -147,7 +147,9 @@ def _decoder(config: Settings, weights: Weights, time: Dim) -> Layers:
     steps, model = SpatialDim("positions", len(table)), FeatureDim("model", config["d_model"])
     return {
         "positions": {"class": "variable", "shape": (steps, model), PARAMETERS: {"positions": table}},
-        "position": {"class": "gather", "from": "positions", "axis": steps, "position": ":i"},
+        "fits": {"class": "compare", "from": ":i", "kind": "less", "value": len(table)},
+        "step": {"class": "check", "from": ":i", "condition": "fits", "message": f"more than {len(table)} labels."},
+        "position": {"class": "gather", "from": "positions", "axis": steps, "position": "step"},
         **_blocks(config, weights, "decoder", add("embedding", "position"), time),
     }
 
