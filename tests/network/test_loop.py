@@ -119,7 +119,8 @@ def test_a_wide_beam_finds_the_best_of_all_sequences():
 
 class TestAttentionLstm:
     @pytest.fixture(scope="class")
-    def model(self):
+    @classmethod
+    def model(cls):
         return nets.randomize(nets.model(nets.attention()))
 
     def test_partition(self, model):
@@ -163,7 +164,8 @@ class TestRetaggedTime:
     sequences = nets.batch(frames=(7, 2, 5), labels=(7, 2, 5))
 
     @pytest.fixture(scope="class")
-    def model(self):
+    @classmethod
+    def model(cls):
         return nets.randomize(nets.model(nets.retagged_time(), compiled=True))
 
     def test_loss_is_the_formula(self, model):
