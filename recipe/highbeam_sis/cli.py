@@ -71,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
 
     retry = command("retry", "Run failed jobs again, and what follows them. Resumable tasks keep their files.")
     retry.add_argument("--job", dest="name", metavar="JOB", help="only this one")
+    retry.add_argument("--keep", action="store_true", help="keep the files of tasks that are not resumable too")
 
     log = command("log", "Print a job's logs.", job=True)
     log.add_argument("-n", dest="lines", type=int, help="only the last LINES of each")

@@ -47,6 +47,8 @@ def _load(name: str) -> None:
     if not hasattr(module, function_name):
         if function_name == "py":
             return
+        if name == gs.CONFIG_FUNCTION_DEFAULT:
+            raise HighbeamError(f"There is no default config {name}(). Name one last, as in `sis status config/x.py`.")
         functions = [key for key, value in vars(module).items() if inspect.isfunction(value)]
         raise HighbeamError(f"{module_name} has no function {function_name!r}. {suggest(function_name, functions)}")
     result = getattr(module, function_name)(*arguments)

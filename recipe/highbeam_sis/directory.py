@@ -80,6 +80,11 @@ def link(name: pathlib.Path, target: pathlib.Path) -> bool:
     return True
 
 
+def has_finished_parts(job: Job) -> bool:
+    """Whether a task, or one of its ids, has finished: work that starting afresh would repeat."""
+    return any(name.startswith("finished.") for name in list_files(job))
+
+
 def set_aside(job: Job) -> None:
     """Rename the directory, so that the job starts afresh and nothing is lost."""
     directory = job_directory(job)

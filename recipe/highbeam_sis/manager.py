@@ -4,6 +4,7 @@ import pathlib
 import time
 
 from highbeam_sis.core import global_settings as gs
+from highbeam_sis.core import targets
 from highbeam_sis.core.graph import label
 from highbeam_sis.dependencies import unfinished_creator
 from highbeam_sis.display import Display, count_states, open_display
@@ -65,6 +66,8 @@ def _conclude(scheduler: Scheduler, outputs: Outputs) -> int:
         print("`sis log JOB` shows a job's log. Once the cause is fixed, `sis retry` runs the failed jobs again.")
     if scheduler.states:
         print(f"Jobs: {count_states(state.state for state in scheduler.states.values())}.")
+    elif not targets.registered:
+        print("Nothing to run: no output is registered. `config/x.py` calls its py(), and `config.x.f` calls f().")
     elif not missing and not outputs.problems:
         print("Nothing to run: all outputs are up to date.")
     return 1 if scheduler.failed or missing or outputs.problems else 0

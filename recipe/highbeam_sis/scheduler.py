@@ -7,7 +7,7 @@ from highbeam_sis.core import global_settings as gs
 from highbeam_sis.core.graph import inputs_first
 from highbeam_sis.core.job import Job
 from highbeam_sis.dependencies import Dependencies
-from highbeam_sis.directory import archive, job_directory, list_files, set_aside, set_up
+from highbeam_sis.directory import archive, has_finished_parts, job_directory, list_files, set_aside, set_up
 from highbeam_sis.display import Display
 from highbeam_sis.engines.base import EngineBase, NoAnswer
 from highbeam_sis.explain import explain
@@ -152,7 +152,7 @@ class Scheduler:
             self._settle(job, JobState("error", note=explain(error)))
 
     def stop(self) -> None:
-        """End the local tasks, and leave their jobs so that the next manager simply goes on."""
+        """End the local tasks. A job that cannot resume is set aside for a fresh start, if that loses nothing."""
         stopped = [run for run in self._engine.stop() if not run.file("finished").exists()]
         for run in stopped:
             run.file("error").unlink(missing_ok=True)
@@ -160,4 +160,6 @@ class Scheduler:
         directories = {run.directory for run in stopped}
         for job, state in self.states.items():
             if state.task and not state.task.resumeable() and job_directory(job) in directories:
-                set_aside(job)
+                others_go_on = any(other.run not in stopped and other.run.has_worker() for other in state.runs)
+                if not others_go_on and not has_finished_parts(job):
+                    set_aside(job)

@@ -34,6 +34,7 @@ def survey() -> dict[Job, JobState]:
     states = {job: _state(job, inspector) for job in all_jobs()}
     needed = set(wanted_jobs())
     for job, state in reversed(states.items()):
+        job._sis_is_finished = False  # so that a manager still marks it, and calls on_job_finished
         if job in needed and state.state != "finished":
             needed.update(creators(job._sis_inputs))
     return {job: state for job, state in states.items() if job in needed or state.state == "finished"}

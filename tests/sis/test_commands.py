@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import json
+import os
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -91,6 +92,16 @@ def test_clean_lists_first_and_spares_what_is_used_linked_or_running(lab):
     (lab / "go").touch()
     finish(manager)
     assert "Nothing to run" in lab.run()
+
+
+def test_clean_spares_a_task_that_is_queued_to_be_resumed(lab):
+    lab.configure("want(Step('a', code='raise SystemExit(75)'))")
+    lab.run(status=1)
+    lab.configure("want(Value(1))")
+    assert "1 unused" in lab.sis("clean", "--linked")
+    later = (lab / "alias/a/usage.run.1").stat().st_mtime + 1
+    os.utime(lab / "alias/a/submit_log.run", (later, later))  # as a further submission leaves it
+    assert lab.sis("clean", "--linked").startswith("0 unused")
 
 
 def test_clean_spares_the_jobs_behind_another_configs_report(lab):

@@ -54,6 +54,8 @@ def test_config_names(lab):
     (lab / "config/small.py").write_text("from toy import *\ndef make(name, n): want(Step(name * n))")
     assert lab.run("config/smal.py", status=1).endswith("Did you mean 'config/small.py'?\n")
     assert lab.run("config.small.mak", status=1).endswith("Did you mean 'make'?\n")
+    assert "no output is registered" in lab.run("config/small.py")
+    assert "no default config" in lab.run(status=1)
     lab.run("./config/small.make('a', 2)")
     assert lab.ran() == ["aa"]
 
@@ -123,6 +125,15 @@ def test_retry_keeps_the_files_of_resumable_tasks_only(lab):
     assert len(list(lab.folder.glob("work/toy/*.cleared.0001"))) == 1
 
 
+def test_retry_does_not_discard_the_finished_part_of_a_job(lab):
+    lab.configure("""want(Step("a", code="args == (1,) or open(gs.BASE_DIR + '/fixed')", args=[1, 2]))""")
+    lab.run(status=1)
+    (lab / "fixed").touch()
+    assert "sis retry --keep" in lab.sis("retry", status=1)
+    lab.sis("retry", "--keep")
+    assert sorted(lab.ran()) == ["a 1", "a 2", "a 2"]
+
+
 def test_upstreams_flags_clear_failed_and_interrupted_jobs(lab):
     lab.configure(f"want(Step('a', code='1 / 0'), Step('b', code={KILL!r}))")
     lab.run(status=1)
@@ -149,6 +160,30 @@ def test_ctrl_c_stops_local_tasks_and_the_next_run_goes_on(lab):
     (lab / "go").touch()
     lab.run()
     assert sorted(lab.ran()[4:]) == ["a", "a2", "b", "b1"]
+
+
+@pytest.mark.parametrize("first_has_finished", [True, False])
+def test_ctrl_c_spares_the_ids_that_have_finished_or_are_another_managers(lab, first_has_finished):
+    lab.set("def engine():\n from sisyphus import localengine\n return localengine.LocalEngine(CORES)")
+    lab.configure("""want(Step("a", code="await_file(f'go{args[0]}')", args=[1, 2]))""")
+    lab.environment["SIS_CORES"] = "1"
+    first = lab.start("manager", "-r")
+    wait_until(lab.ran)
+    first.kill()
+    if first_has_finished:
+        (lab / "go1").touch()
+    else:
+        lab.environment["SIS_CORES"] = "2"
+    second = lab.start("manager", "-r", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+    wait_until(lambda: len(lab.ran()) == 2)
+    second.send_signal(signal.SIGINT)
+    finish(second, status=130)
+    for name in ("go1", "go2"):
+        (lab / name).touch()
+    assert not list(lab.folder.glob("work/toy/*.cleared.*"))
+    assert "1 interrupted_not_resumable" in lab.run(status=1)
+    lab.sis("retry", "--keep")
+    assert lab.ran() == ["a 1", "a 2", "a 2"]
 
 
 def test_a_new_manager_attaches_to_a_running_task_and_counts_its_cores(lab):

@@ -65,6 +65,25 @@ def test_update_callbacks_and_reports(lab):
     assert lab.ran() == ["after2"]
 
 
+def test_a_look_before_the_run_neither_repeats_a_callback_nor_skips_a_hook(lab):
+    lab.set("def on_job_finished(job): print('hook saw it')")
+    lab.configure("tk.register_callback(lambda value: print('called back'), Value(1).out); want(Step('a'))")
+    lab.run()
+    (lab / "alias/a/finished").unlink()  # as if its task had ended with no manager watching
+    output = lab.sis("manager")
+    assert (output.count("called back"), output.count("hook saw it")) == (1, 1)
+    assert (lab / "alias/a/finished").exists()
+
+
+def test_a_process_left_in_the_background_does_not_keep_the_cores(lab):
+    leave = "if not os.fork(): await_file('go'); os._exit(0)"
+    lab.configure(f"want(Step('b', Step('a', code={leave!r}, rqmt={{'cpu': 999}}).out))")
+    try:
+        assert lab.start("manager", "-r").wait(timeout=60) == 0
+    finally:
+        (lab / "go").touch()
+
+
 def test_async_config(lab):
     body = """
         async def branch(start):

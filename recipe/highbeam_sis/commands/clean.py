@@ -96,7 +96,15 @@ def _may_be_live(directory: pathlib.Path) -> bool:
         return False
     logs = directory.glob("submit_log.*")
     runs = [Run(directory, log.suffix[1:], number) for log in logs for number in read_submissions(log)]
-    return any(run.has_worker() or not (run.file("log").exists() or run.file("error").exists()) for run in runs)
+    return any(run.has_worker() or _awaits_start(run) for run in runs)
+
+
+def _awaits_start(run: Run) -> bool:
+    """Whether no worker has written since the last submission. A resumed task has an old log while it is queued."""
+    if run.file("finished").exists() or run.file("error").exists():
+        return False
+    traces = [file for file in (run.file("log"), run.file("usage")) if file.exists()]
+    return all(file.stat().st_mtime <= run.submit_log.stat().st_mtime for file in traces)
 
 
 def _size(directory: pathlib.Path) -> int:

@@ -27,6 +27,8 @@ def manager(
             raise HighbeamError("Nothing was started, as there is no terminal to ask on. Use `sis manager -r`.")
         if input("Start? [Y/n] ").strip().lower() not in ("", "y", "yes"):
             return 0
+        if to_clear:
+            states = survey()  # a failed job may have been retried while the question stood
     for job, state in states.items():
         if state.state in to_clear and not state.having(LIVE) and job_directory(job).exists():
             set_aside(job)

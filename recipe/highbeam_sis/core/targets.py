@@ -26,8 +26,9 @@ class Target:
         self.done = False
 
     def complete(self) -> None:
-        self.done = True
-        self._when_done()
+        if not self.done:  # a survey before the run may have got here first
+            self.done = True
+            self._when_done()
 
 
 class Output(Target):

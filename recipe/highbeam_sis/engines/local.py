@@ -39,7 +39,11 @@ class LocalEngine(EngineBase):
 
     def _is_running(self, run: Run) -> bool:
         child = self._children.get(run)
-        return (child is not None and child.status is None) or is_locked(run.file("engine/output"))
+        if child is not None and child.status is None:
+            return True
+        if child is not None and run.file("finished").exists():
+            return False  # a process that it left in the background may hold the lock for ever
+        return is_locked(run.file("engine/output"))
 
     def has_room(self, rqmt: Rqmt) -> bool:
         share = self._share(rqmt)
