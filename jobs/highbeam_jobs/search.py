@@ -18,6 +18,10 @@ def _with_inputs(search: Search) -> Search:
     return search.mapped(by_content, FILES)
 
 
+def _hashed(search: Search) -> dict[str, Any]:
+    return replace(search, tail_rows=None).given()
+
+
 def _resolved(search: Search) -> Search:
     return search.mapped(resolved, (*FILES, *SCALES))
 
@@ -59,7 +63,7 @@ class SearchJob(DatasetJob):
     def hashed(cls, parsed_args: Mapping[str, Any]) -> dict[str, Any]:
         search, corpus = parsed_args["search"], parsed_args["corpus"]
         placing = {"corpus": by_content(corpus)} if corpus is not None and search.word_times else {}
-        return {"search": _with_inputs(search).given(), **placing}
+        return {"search": _hashed(_with_inputs(search)), **placing}
 
     def tasks(self) -> Iterator[Task]:
         yield Task("run", resume="run", rqmt=self.rqmt, args=range(self._shard_count()))
@@ -140,7 +144,7 @@ class TuneSearchJob(DatasetJob):
         defaults = vars(ScoringOptions())
         options = vars(parsed_args["options"] or ScoringOptions())
         return {
-            "search": _for_tuning(parsed_args["search"]).given(),
+            "search": _hashed(_for_tuning(parsed_args["search"])),
             "reference": by_content(parsed_args["reference"]),
             "metrics": list(label_metrics(parsed_args["metrics"]).items()),
             "options": {name: value for name, value in options.items() if value != defaults[name]},

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from highbeam.data.vocabulary import Characters, Words
+from highbeam.data.vocabulary import BytePairs, Characters, Tokens, Words
 from highbeam.decoding.ctc import write_prior
+from highbeam.decoding.language_models import LabelNgrams, WordNgrams, open_language_model
 from highbeam.errors import HighbeamError
 from tests.decoding import models
 from tests.decoding.models import FINISHED, INPUTS, VOCABULARY, WIDE, log_probs, raw_scores, search
@@ -62,6 +63,26 @@ def test_an_ensemble_averages_probabilities(attention, tmp_path):
     first, second = (models.step_probabilities(model, INPUTS[1]) for _, model in (attention, other))
     mean = {labels: np.log((first[labels] + second[labels]) / 2).sum() for labels in FINISHED}
     assert raw_scores(search(attention[0], **EVERY, ensemble=[other[0]])[1]) == combined((1, mean))
+
+
+@pytest.mark.slow
+def test_a_members_length_limit_holds_for_each_sequence_whatever_its_batch(tmp_path):
+    paths = []
+    for factor in (2, 1):
+        network = models.attention()
+        network["output"]["max_seq_len"] = f"max_len_from('base:encoder') * {factor}"
+        paths.append(models.save(tmp_path / f"model-{factor}", network)[0])
+    found = search(paths[0], ensemble=paths[1:], min_length=20)
+    assert [len(each.hypotheses[0].labels) for each in found] == [len(frames) for frames in INPUTS]
+
+
+def test_a_word_lm_is_told_from_one_over_pieces_even_if_its_words_are_labels(tmp_path):
+    vocabulary = BytePairs(["</s>", "<unk>", "a@@", "a", "b"], [])
+    for last, kind in (("aa", WordNgrams), ("a@@", LabelNgrams)):
+        arpa = models.write_arpa(tmp_path / "lm.arpa", dict.fromkeys(["</s>", "a", "b", last], 0.25))
+        assert isinstance(open_language_model(arpa, vocabulary, 0), kind)
+    with pytest.raises(HighbeamError, match="does not suit a Hugging Face tokenizer"):
+        open_language_model(arpa, Tokens(["</s>", "<unk>", "Ġa", "Ġb"], "{}"), 0)
 
 
 def test_rescoring_ranks_the_whole_beam_anew(attention, lm):

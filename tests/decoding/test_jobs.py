@@ -46,6 +46,7 @@ def test_only_what_decides_the_output_is_hashed(tmp_path):
     beam = Search(beam_size=12)
     assert job_id(beam) == "highbeam_jobs/search/SearchJob.Y5M7bcYuivnx"
     assert job_id(beam, shards=4, max_seqs=2, batch_size=9, rqmt={"mem": 64}) == job_id(beam)
+    assert job_id(Search(beam_size=12, tail_rows=8)) == job_id(beam)
     assert job_id(Search(beam_size=11)) != job_id(beam)
 
     fused = Search(lm=tmp_path / "lm.arpa", lm_scale=0.5)

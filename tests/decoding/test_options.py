@@ -35,6 +35,8 @@ from highbeam.search import Alignment
         ({"method": "ctc", "ctc_scale": 0.3}, "ctc_scale has no meaning for method='ctc'"),
         ({"length_normalization": True, "length_penalty": 0.6}, "length_penalty replaces length_normalization"),
         ({"min_length": 5, "max_length": 3}, "exceed max_length"),
+        ({"prefix": ["K"]}, "prefix lists the numbers of labels"),
+        ({"prefix": [-1, 3]}, "prefix lists the numbers of labels"),
         ({"ensemble": "other"}, "ensemble is a list"),
         ({"word_times": "no"}, "word_times is True or False"),
     ],

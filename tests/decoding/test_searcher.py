@@ -5,6 +5,7 @@ from pytest import approx
 from highbeam.data.batching import BatchLimits
 from highbeam.data.dataset import MemoryDataset
 from highbeam.data.hdf import HDFDataset
+from highbeam.data.vocabulary import Words
 from highbeam.decoding import Search
 from highbeam.decoding.forward import estimate_prior, forward_to_hdf
 from highbeam.decoding.perplexity import likelihood
@@ -56,6 +57,24 @@ def test_attention_coverage_and_word_times_belong_to_the_best_hypothesis(attenti
         assert [word[:3] for word in found.words] == [("b", *spans[0]), ("a", *spans[1])]
 
 
+def test_a_prefix_outside_the_vocabulary_is_refused(attention):
+    with pytest.raises(HighbeamError, match="prefix names label 4, but labels are 0 to 3"):
+        Searcher(attention[0], Search(prefix=[2, 4]))
+
+
+@pytest.mark.slow
+def test_the_last_sequences_go_on_as_a_smaller_batch_with_the_same_result(tmp_path, lm):
+    network = models.attention()
+    network["output"]["max_seq_len"] = "max_len_from('base:encoder')"
+    path, _ = models.save(tmp_path / "model", network)
+    dataset = MemoryDataset({"data": [INPUTS[1][:1], INPUTS[0], INPUTS[1][:2]]})
+    options = {"beam_size": WIDE, "n_best": WIDE, "lm": lm[0], "lm_scale": 0.5, "ctc_scale": 0.3}
+    whole, narrowed = models.search(path, dataset, **options), models.search(path, dataset, **options, tail_rows=1)
+    assert max(map(len, models.raw_scores(narrowed[1]))) == 3
+    for found, expected in zip(narrowed, whole, strict=True):
+        assert models.raw_scores(found) == approx(models.raw_scores(expected), abs=1e-5)
+
+
 def test_a_sweep_is_traced_once_and_follows_its_scales(attention):
     searcher = Searcher(attention[0], Search(beam_size=WIDE, length_penalty=[0, 4], max_length=2), compiled=False)
     scores = models.log_probs(attention[1], INPUTS[0])
@@ -104,3 +123,5 @@ def test_perplexity_counts_end_labels(lm, tmp_path):
     assert likelihood(lm[0], VOCABULARY, LABELLED, compiled=False).perplexity == approx(np.exp(loss / 6), rel=1e-5)
     arpa = models.write_arpa(tmp_path / "lm.arpa", {"</s>": 0.5, "a": 0.25, "b": 0.125})
     assert likelihood(arpa, VOCABULARY, LABELLED, compiled=False) == approx((np.log(0.5**2 * 0.25**3 * 0.125), 6))
+    with pytest.raises(HighbeamError, match="the vocabulary has no end label"):
+        likelihood(arpa, Words(["c", "<unk>", "a", "b"], end_label=None), LABELLED, compiled=False)

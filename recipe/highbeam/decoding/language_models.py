@@ -51,14 +51,21 @@ def open_language_model(
     if vocabulary is None:
         raise HighbeamError(f"{path}: an n-gram model needs a vocabulary, to know how the labels are spelled.")
     model = NgramModel.load(path) if os.fspath(path).endswith(NGRAM_SUFFIX) else read_arpa(path)
-    labels = {*vocabulary.labels, *_SPACES}
-    words = model.words[len(SPECIAL_WORDS) :]
     try:
-        if lexicon is None and (vocabulary.unit == "words" or 2 * sum(word in labels for word in words) > len(words)):
+        if lexicon is None and _is_over_labels(model, vocabulary):
             return LabelNgrams(model, vocabulary, end_label)
         return WordNgrams(model, vocabulary, end_label, lexicon)
     except HighbeamError as error:
         raise HighbeamError(f"{path}: {error}") from None
+
+
+def _is_over_labels(model: NgramModel, vocabulary: Vocabulary) -> bool:
+    if vocabulary.unit == "words":
+        return True
+    labels, words = {*vocabulary.labels, *_SPACES}, model.words[len(SPECIAL_WORDS) :]
+    # Most words of a small word model are whole subword labels, but none of them carries the mark of a piece.
+    marked = {label for label in vocabulary.labels if label.endswith("@@") or label[:-1].startswith("▁")}
+    return 2 * sum(word in labels for word in words) > len(words) and not (marked and marked.isdisjoint(words))
 
 
 class NetworkLm:
@@ -157,6 +164,8 @@ class WordNgrams:
 
 
 def _lexicon(model: NgramModel, vocabulary: Vocabulary, label_count: int, path: StrPath | None) -> Lexicon:
+    if vocabulary.unit == "tokenizer":
+        raise HighbeamError("a model over words does not suit a Hugging Face tokenizer. Use one over its tokens.")
     if path is None:
         known = {label for number, label in enumerate(vocabulary.labels) if number != vocabulary.unknown_label}
         every = [(word, vocabulary.split(word)) for word in model.words[len(SPECIAL_WORDS) :]]

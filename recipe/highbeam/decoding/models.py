@@ -25,6 +25,7 @@ class Stepper(NamedTuple):
     decoder: Decoder
     memory: Nest
     max_steps: int | None = None  # if its state has room for only so many
+    max_lengths: Tensor = None  # [batch]: its own limit for each sequence
 
 
 def stepper_of(model: Model, batch: Batch, beam_size: int) -> Stepper:
@@ -33,8 +34,8 @@ def stepper_of(model: Model, batch: Batch, beam_size: int) -> Stepper:
     class Reached(BaseException):
         """Not an Exception, which the network would report as a layer's failure."""
 
-    def stop(decoder: Decoder, memory: Nest, *_: Any, max_steps: int, **__: Any) -> NoReturn:
-        raise Reached(Stepper(decoder, memory, max_steps))
+    def stop(decoder: Decoder, memory: Nest, *_: Any, max_steps: int, max_lengths: Tensor, **__: Any) -> NoReturn:
+        raise Reached(Stepper(decoder, memory, max_steps, max_lengths))
 
     try:
         model.search_program(batch, SearchSettings({"beam_size": beam_size}, stop))

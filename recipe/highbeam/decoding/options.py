@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal
 
 from highbeam.errors import HighbeamError, suggest
@@ -44,7 +44,7 @@ _NOT_FOR_CTC = (
     *("ctc_scale", "ensemble", "internal_lm_without", "keep_attention", "coverage_penalty", "prefix", "min_length"),
     *("max_length", "valid_eos_max_logit_delta", "local_eos_threshold", "force_eos_in_last_step", "merge_paths"),
     *("length_normalization", "length_normalization_exponent", "length_penalty", "suppressed_first_labels"),
-    *("stop_margin", "separate_finished"),
+    *("stop_margin", "separate_finished", "tail_rows"),
 )
 _PARTS = {
     "ensemble": "+ ensemble",
@@ -86,6 +86,7 @@ class Search:
     score_prefix: bool | None = None
     blank_label: int | None = None  # makes the network a transducer; for CTC it is by default the last label
     merge_paths: bool | None = None
+    tail_rows: int | None = None  # changes only the speed
 
     max_length: int | None = None  # steps; it can only lower the network's own limit
     prefix: Sequence[int] | None = None
@@ -194,6 +195,8 @@ class Search:
                     )
                 if is_number and name == "ctc_scale" and not 0 <= value <= 1:
                     raise HighbeamError(f"The search option ctc_scale is a share from 0 to 1, not {value}.")
+        if not all(isinstance(label, Integral) and int(label) >= 0 for label in self.prefix or ()):
+            raise HighbeamError(f"The search option prefix lists the numbers of labels, not {self.prefix!r}.")
         for name, number in (("max_length", (int,)), ("frame_seconds", (int, float))):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, number) and 0 < value < math.inf):

@@ -11,7 +11,7 @@ from highbeam.data.batching import BatchLimits
 from highbeam.data.dataset import Dataset
 from highbeam.data.vocabulary import Vocabulary
 from highbeam.decoding.batches import LIMITS, Batches
-from highbeam.decoding.language_models import open_language_model
+from highbeam.decoding.language_models import NetworkLm, open_language_model
 from highbeam.decoding.models import compile_program
 from highbeam.errors import HighbeamError
 from highbeam.files import StrPath
@@ -35,13 +35,15 @@ def likelihood(
     """Of the dataset's `classes`, which are labels of `vocabulary`, under a network or an n-gram model."""
     end_label = vocabulary.end_label or 0
     lm = open_language_model(lm_path, vocabulary, end_label)
+    if vocabulary.end_label is None and not isinstance(lm, NetworkLm):
+        raise HighbeamError(f"{lm_path}: its perplexity needs the sentence ends, but the vocabulary has no end label.")
     key = "classes" if "classes" in dataset.keys else "data"  # as RETURNN's LmDataset calls its sentences
     inputs = parse_extern_data({key: {"dim": vocabulary.size, "sparse": True}})
     batches = Batches(dataset, inputs, limits, lm.work)
 
     def scored(batch: Batch) -> tf.Tensor:
         labels, lengths = batch.streams[key].values, tf.convert_to_tensor(batch.streams[key].lengths)
-        decoder, memory, _ = lm.stepper(batch, 1, labels.shape[1], {"unknown_word_penalty": 0.0})
+        decoder, memory, *_ = lm.stepper(batch, 1, labels.shape[1], {"unknown_word_penalty": 0.0})
         return tf.reduce_sum(score_labels(decoder, memory, labels[:, None], lengths[:, None], end_label), [1, 2])
 
     program, total, count = compile_program(scored, compiled), 0.0, 0

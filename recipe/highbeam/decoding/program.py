@@ -1,6 +1,7 @@
 """One search as one program: the model, all that is fused with it, rescoring and word times."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -42,7 +43,7 @@ from highbeam.search import (
     without_blanks,
 )
 from highbeam.search.decoder import Nest, Tensor
-from highbeam.search.options import Scale
+from highbeam.search.options import Scale, check_label
 
 Scales = Mapping[str, Scale]
 _Scaled = list[tuple[Stepper, Scale]]
@@ -72,6 +73,9 @@ class SearchProgram:
         self.search = search = Search.parse(defaults | search.given())
         if search.method == "network" and not own_beam_size(self.model):
             raise HighbeamError(f"{directory.path}: method='network' needs a loop with a 'choice', but it has none.")
+        if vocabulary:
+            for label in search.prefix or ():
+                check_label("prefix", label, max(vocabulary.size, (search.blank_label or 0) + 1))
 
         self.ctc = None
         self.inputs = inputs_of(self.model, "search") if search.method == "network" else {}
@@ -152,7 +156,7 @@ class SearchProgram:
             result = ctc_greedy_search(posteriors, self._ctc_blank)
         else:
             fused = self._language_models(batch, scales, beam_size, posteriors.values.shape[1] + 1)
-            lm, memory, _ = _combined(Fusion, fused) if fused else (None, None, None)
+            lm, memory = _combined(Fusion, fused)[:2] if fused else (None, None)
             end_label = None if self._ctc_emits_end else self._lm_end
             result = ctc_prefix_search(posteriors, options, lm=lm, lm_memory=memory, lm_end_label=end_label)
         return Found(self._without(result, self._ctc_blank), []), options
@@ -162,9 +166,9 @@ class SearchProgram:
 
         def search(decoder: Decoder, memory: Nest, options: SearchOptions, **limits: Any) -> SearchResult:
             seen.update(limits, options=options)
-            own = Stepper(decoder, memory, limits["max_steps"])
+            own = Stepper(decoder, memory, limits["max_steps"], limits["max_lengths"])
             fused = self._fused(own, batch, scales, options, posteriors)
-            return beam_search(fused.decoder, fused.memory, options, **limits | self._limits(batch, fused, limits))
+            return beam_search(fused.decoder, fused.memory, options, **limits | self._limits(batch, fused))
 
         settings = SearchSettings(self._library_options(scales), search, self.search.attention_layer)
         result, report = self.model.search_program(batch, settings)
@@ -198,8 +202,8 @@ class SearchProgram:
             if name in signs
         ]
 
-    def _limits(self, batch: Batch, fused: Stepper, given: Mapping[str, Any]) -> dict[str, Any]:
-        max_lengths = tf.minimum(given["max_lengths"], min(filter(None, [fused.max_steps, self.search.max_length])))
+    def _limits(self, batch: Batch, fused: Stepper) -> dict[str, Any]:
+        max_lengths = tf.minimum(fused.max_lengths, min(filter(None, [fused.max_steps, self.search.max_length])))
         if (lengths := self.input_lengths(batch)) is not None:
             max_lengths = tf.where(lengths > 0, max_lengths, 0)
         if not self.search.prefix:
@@ -248,7 +252,9 @@ class SearchProgram:
 def _combined(kind: type[Fusion], scaled: _Scaled) -> Stepper:
     terms = [Term(stepper.decoder, scale, key) for key, (stepper, scale) in enumerate(scaled)]
     max_steps = min((stepper.max_steps for stepper, _ in scaled if stepper.max_steps), default=None)
-    return Stepper(kind(*terms), [stepper.memory for stepper, _ in scaled], max_steps)
+    limits = [stepper.max_lengths for stepper, _ in scaled if stepper.max_lengths is not None]
+    max_lengths = reduce(tf.minimum, limits) if limits else None
+    return Stepper(kind(*terms), [stepper.memory for stepper, _ in scaled], max_steps, max_lengths)
 
 
 def _require_same_input(member: ModelDirectory, directory: ModelDirectory) -> None:

@@ -64,7 +64,7 @@ class Searcher:
                 searched = self._search(batches, pieces, {}, bar)
         if names := [each.id for each in searched.transcripts if not each.hypotheses[0].finished]:
             log.warning(
-                "%d of %d results are unfinished, since the input is too short or the length limit cut them off: %s%s",
+                "%d of %d results are unfinished (a short input, the length limit, or no label was possible): %s%s",
                 *(len(names), len(searched.transcripts), ", ".join(names[:_MOST_IDS_LISTED])),
                 ", ..." * (len(names) > _MOST_IDS_LISTED),
             )
