@@ -163,5 +163,6 @@ class TuneSearchJob(DatasetJob):
 
 
 def _for_tuning(search: Search) -> Search:
-    """Without the options that only add outputs."""
-    return _with_inputs(replace(search, n_best=None, keep_attention=None, word_times=None, frame_seconds=None))
+    """Without the options that only add outputs. With no beam size given, `n_best` may widen the beam."""
+    n_best = None if search.beam_size else search.n_best
+    return _with_inputs(replace(search, n_best=n_best, keep_attention=None, word_times=None, frame_seconds=None))

@@ -6,11 +6,12 @@ from highbeam.data.batching import BatchLimits
 from highbeam.data.dataset import MemoryDataset
 from highbeam.data.hdf import HDFDataset
 from highbeam.data.vocabulary import Words
-from highbeam.decoding import Search
+from highbeam.decoding import Search, batches
 from highbeam.decoding.forward import estimate_prior, forward_to_hdf
 from highbeam.decoding.perplexity import likelihood
 from highbeam.decoding.searcher import Searcher
 from highbeam.errors import HighbeamError
+from highbeam.search import beam
 from tests.decoding import models
 from tests.decoding.models import DATASET, FINISHED, INPUTS, VOCABULARY, WIDE
 
@@ -125,3 +126,21 @@ def test_perplexity_counts_end_labels(lm, tmp_path):
     assert likelihood(arpa, VOCABULARY, LABELLED, compiled=False) == approx((np.log(0.5**2 * 0.25**3 * 0.125), 6))
     with pytest.raises(HighbeamError, match="the vocabulary has no end label"):
         likelihood(arpa, Words(["c", "<unk>", "a", "b"], end_label=None), LABELLED, compiled=False)
+
+
+def test_a_long_search_narrows_its_batches_by_itself_with_the_same_result(tmp_path, monkeypatch):
+    network = models.attention()
+    network["output"]["max_seq_len"] = "max_len_from('base:encoder')"
+    path, _ = models.save(tmp_path / "model", network)
+    dataset = MemoryDataset({"data": [INPUTS[1][:1], INPUTS[0], INPUTS[1][:2]]})
+    whole = models.search(path, dataset, beam_size=3)
+
+    tails = []
+    monkeypatch.setattr(batches.Costs, "frame_seconds", lambda *_: 100.0)
+    monkeypatch.setattr(beam, "_run_tail", lambda *given, run=beam._run_tail: tails.append(1) or run(*given))
+    monkeypatch.setattr(
+        batches, "plan_inference", lambda *given, plan=batches.plan_inference: plan(*given[:3], batches.Costs(0, 1))
+    )
+    narrowed = models.search(path, dataset, beam_size=3)
+    assert tails
+    assert [each.hypotheses[0].labels for each in narrowed] == [each.hypotheses[0].labels for each in whole]

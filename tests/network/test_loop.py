@@ -253,3 +253,11 @@ def test_inf_in_the_padding_reaches_no_gradient():
     }
     objective, gradients = nets.objective_and_gradients(nets.model(network), nets.batch(labels=(7, 3, 5)))
     assert np.isfinite(objective) and all(np.isfinite(gradient).all() for gradient in gradients.values())
+
+
+def test_a_cache_follows_the_last_sequences_into_a_smaller_batch():
+    network = nets.decoder(DECODERS["self-attention"], max_seq_len="max_len_from('base:data')")
+    model, sequences = nets.randomize(nets.model(network)), nets.batch(frames=(2, 7, 3))
+    whole, narrowed = (model.search(sequences, min_length=5, tail_rows=rows)[1] for rows in (None, 1))
+    assert [h.labels for h in narrowed] == [h.labels for h in whole]
+    assert [h.score for h in narrowed] == pytest.approx([h.score for h in whole], abs=1e-5)

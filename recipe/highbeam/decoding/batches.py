@@ -45,7 +45,10 @@ class Batches:
         costs = Costs(Costs.frame_seconds(work, 1), _COMPILE_SECONDS)
         self._plan = plan_inference(lengths, len(self), limits, costs)
         frames = max((int(each.sum()) for each in lengths.values()), default=len(self))
-        self.worth_compiling = frames * costs.seconds_per_frame > _COMPILE_SECONDS
+        compilations = frames * costs.seconds_per_frame / _COMPILE_SECONDS
+        self.worth_compiling = compilations > 1
+        # Narrowing saved a sixth of a G2P search, and compiles each shape's loop once more.
+        self.worth_narrowing = compilations > 6 * len({str(planned.shape) for planned in self._plan})
 
     def __len__(self) -> int:
         return len(self._chosen)

@@ -48,6 +48,7 @@ from highbeam.search.options import Scale, check_label
 Scales = Mapping[str, Scale]
 _Scaled = list[tuple[Stepper, Scale]]
 
+_TAIL_SHARE = 8
 _CTC_BEAM_SIZE = 16
 _FACTS_OF_THE_MODEL = ("ctc_layer", "ctc_emits_end_label", "frame_seconds")  # defaults that suit every method
 
@@ -92,6 +93,8 @@ class SearchProgram:
             self._members.append(load_variant(member))
             self.inputs |= inputs_of(self._members[-1], "search")
         self._lms = self._open_language_models(directory)
+        self.narrows = False
+        """Whether a batch's last few sequences go on alone, unless `tail_rows` says. Only speed depends on it."""
 
     @property
     def work(self) -> int:
@@ -170,7 +173,8 @@ class SearchProgram:
             fused = self._fused(own, batch, scales, options, posteriors)
             return beam_search(fused.decoder, fused.memory, options, **limits | self._limits(batch, fused))
 
-        settings = SearchSettings(self._library_options(scales), search, self.search.attention_layer)
+        tail = {"tail_rows": max(rows_of(batch) // _TAIL_SHARE, 1)} if self.narrows else {}
+        settings = SearchSettings(tail | self._library_options(scales), search, self.search.attention_layer)
         result, report = self.model.search_program(batch, settings)
         if self.search.blank_label is not None:
             result = self._without(result, self.search.blank_label)

@@ -85,6 +85,7 @@ class Searcher:
     def _search(self, batches: Batches, pieces: Windowed, point: Mapping[str, float], bar: tqdm) -> Searched:
         scales = {name: tf.constant(float(value)) for name, value in {**self.options.scales(), **point}.items()}
         run = self.run if batches.worth_compiling else self._run_few
+        self._program.narrows = batches.worth_narrowing
         transcripts: dict[int, Transcript] = {}
         plots: dict[int, Attention] = {}
         for loaded in batches.load(bar):
