@@ -1,6 +1,7 @@
 """The lengths for which an exported graph holds. Tracing notes each test of a size, and follows one side."""
 
 import bisect
+import functools
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -44,4 +45,11 @@ def _guards(exported: ExportedProgram, name: str, axis: int) -> Iterator[Callabl
     for code in exported._guards_code:
         test = _SIZE.sub("size", code)
         if {(found.lower(), int(place)) for found, place in _SIZE.findall(code)} == {(name, axis)} and "L[" not in test:
-            yield eval(f"lambda size: {test}", {"math": math, "torch": torch})
+            yield functools.partial(_holds, eval(f"lambda size: {test}", {"math": math, "torch": torch}))
+
+
+def _holds(test: Callable[[int], bool], size: int) -> bool:
+    try:
+        return test(size)
+    except ZeroDivisionError:  # by a length derived from this one, which leaves no frames
+        return False
