@@ -52,3 +52,7 @@ def test_the_transducer_loss_is_the_sum_over_alignments_that_search_finds():
         assert (loss["objective"], loss["skipped:lattice"]) == pytest.approx(
             (-np.logaddexp.reduce(matching), 1), abs=1e-4
         )
+
+
+def test_a_ctc_model_is_ready_for_search_without_a_layer_named_output():
+    assert "ctc/W" in nets.model(Ctc(LSTM).network(), task="search").parameters

@@ -52,7 +52,13 @@ class Network:
             losses = loss_nodes(graph, training) if task == "train" else []
             outputs = [path for node in losses for path in loss_paths(node)]
             main = self.search_output_layer if searching else "output"
-            if searching or not outputs or (main in graph.nodes and not graph.nodes[main].layer.only_on_search):
+            if searching and main == "output" and main not in graph.nodes:
+                # With no loop to search, as in a CTC model, the trained layers are what gets decoded.
+                outputs = [node.path for node in loss_nodes(graph, training=False)]
+                searches_main = False
+            else:
+                searches_main = searching
+            if searches_main or not outputs or (main in graph.nodes and not graph.nodes[main].layer.only_on_search):
                 outputs.append(graph.root.resolve(main))
             outputs += [
                 node.path

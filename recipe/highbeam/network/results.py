@@ -38,7 +38,7 @@ def unpadded(output: Padded, count: int) -> list[np.ndarray]:
 
 def search_result(frame: Frame, layer: str) -> SearchResult:
     """The hypotheses that `layer` holds, or, if it is a `decide` layer, those from which it decides."""
-    node = frame.run.plan.graph.node_of(layer)
+    node = frame.run.plan.graph.node_of(frame.run.plan.graph.root.resolve(layer))
     path = frame.run.plan.reads[node][0] if isinstance(node.layer, Decide) else layer
     x = frame.values[path]
     beam = next((dim for dim in x.outer_dims if dim.kind == "beam"), None)
