@@ -47,26 +47,31 @@ class Network:
         if task not in TASKS:
             raise HighbeamError(f"There is no task {task!r}. {suggest(task, TASKS)}")
         searching, graph = task == "search", self.graph
-        outputs = [graph.root.resolve(name) for name in layers]
-        if not outputs:
-            losses = loss_nodes(graph, training) if task == "train" else []
-            outputs = [path for node in losses for path in loss_paths(node)]
-            main = self.search_output_layer if searching else "output"
-            if searching and main == "output" and main not in graph.nodes:
-                # With no loop to search, as in a CTC model, the trained layers are what gets decoded.
-                outputs = [node.path for node in loss_nodes(graph, training=False)]
-                searches_main = False
-            else:
-                searches_main = searching
-            if searches_main or not outputs or (main in graph.nodes and not graph.nodes[main].layer.only_on_search):
-                outputs.append(graph.root.resolve(main))
-            outputs += [
-                node.path
-                for node in graph.nodes.values()
-                if (node.layer.is_output_layer or (searching and isinstance(node.layer, Decide)))
-                and (searching or not any(outer.layer.only_on_search for outer in node.lineage))
-            ]
-        return Plan(graph, outputs, searching)
+        if layers:
+            return Plan(graph, [graph.root.resolve(name) for name in layers], searching)
+        marked = [
+            node.path
+            for node in graph.nodes.values()
+            if (node.layer.is_output_layer or (searching and isinstance(node.layer, Decide)))
+            and (searching or not any(outer.layer.only_on_search for outer in node.lineage))
+        ]
+        main = self._search_outputs() if searching else self._teacher_forced_outputs(task, training)
+        return Plan(graph, [*main, *marked], searching)
+
+    def _search_outputs(self) -> list[str]:
+        graph = self.graph
+        # With no loop to search, as in a CTC model, the trained layers are what gets decoded.
+        has_no_output = self.search_output_layer == "output" and "output" not in graph.nodes
+        trained = [node.path for node in loss_nodes(graph, training=False)] if has_no_output else []
+        return trained or [graph.root.resolve(self.search_output_layer)]
+
+    def _teacher_forced_outputs(self, task: str, training: bool) -> list[str]:
+        graph = self.graph
+        losses = loss_nodes(graph, training) if task == "train" else []
+        outputs = [path for node in losses for path in loss_paths(node)]
+        if not outputs or ("output" in graph.nodes and not graph.nodes["output"].layer.only_on_search):
+            outputs.append(graph.root.resolve("output"))
+        return outputs
 
     def run(
         self,
